@@ -1,0 +1,174 @@
+"""Roots that still run, but have not come to the operation that others wait in. They may only be slow."""
+
+from ..model import MAIN_THREAD, Finding, Op, Site, State, name_ranks
+from . import backends, words
+from .durations import Durations
+from .fates import Fate
+from .graph import Graph, Meeting
+from .root import Root, sites
+from .stacks import View, gil_holder, place, worker_place
+
+RECHECK = 2.0
+
+
+def absences(graph: Graph, durations: Durations, excused: set[int]) -> list[Root]:
+    """Up to two roots: the ranks that are overdue, and those that are not yet."""
+    waits: dict[int, tuple[float, Meeting]] = {}
+    for meeting in graph.meetings.values():
+        if not any(hold.firm or hold.on_host or not backends.may_finish_alone(rank, hold.op.call)
+                   for rank, hold in meeting.waiting.items()):  # fmt: skip
+            continue
+        longest = durations.longest(meeting)
+        found = dict(_latecomers(graph, durations, meeting))
+        for rank in meeting.free:
+            if graph.fate(rank) in (None, Fate.ALIVE, Fate.ENDED, Fate.ABORTED):
+                threads = graph.expected_threads(rank, meeting) if rank in graph.processes else None
+                found[rank] = min(longest, durations.quiet(rank, threads))
+        for rank, paused in found.items():
+            if rank not in excused and paused >= waits.get(rank, (0.0,))[0]:
+                waits[rank] = (paused, meeting)
+
+    def due_in(rank: int) -> float:
+        paused, meeting = waits[rank]
+        left = durations.patience([meeting]) - paused
+        process = graph.processes.get(rank)
+        if graph.job.outcome.state == "running" and process is not None and View(process).is_importing:
+            return max(left, RECHECK)
+        return left
+
+    due = {rank: due_in(rank) for rank in waits}
+    parts = [[rank for rank in due if (due[rank] <= 0) == overdue] for overdue in (True, False)]
+    return [
+        _root(graph, {rank: waits[rank] for rank in part}, min(due[rank] for rank in part))
+        for part in parts
+        if part
+    ]
+
+
+def _latecomers(graph: Graph, durations: Durations, meeting: Meeting) -> list[tuple[int, float]]:
+    """Ranks that did come, after a long pause and after the others had given up."""
+    failed = [
+        (op.ended_at, rank) for rank, op in meeting.ops.items() if op.state is State.FAILED and op.ended_at
+    ]
+    if durations.timeout is None or not failed:
+        return []
+    gave_up, first = min(failed)
+    found = []
+    for rank, op in meeting.ops.items():
+        process = graph.processes[rank]
+        if process.host == graph.processes[first].host and (op.called_at or 0) > gave_up:
+            before = [
+                other.ended_at or other.called_at or 0 for other in process.ops if other.index < op.index
+            ]
+            found.append((rank, min(durations.timeout, (op.called_at or 0) - max(before, default=0))))
+    return found
+
+
+def _is_culprit(graph: Graph, rank: int, meeting: Meeting, others: int) -> bool:
+    process = graph.processes.get(rank)
+    if meeting.any_one_will_do and len(meeting.lacking) > 1:
+        return False
+    if process is None:  # Missing evidence is not evidence.
+        exists = (graph.job.launched or 0) > rank or meeting.call.name != "init_process_group"
+        return exists and len(meeting.lacking) == 1
+    if View(process).waits_on_store and others:
+        return False
+    if len(meeting.free) > len(meeting.ops) and len(meeting.free) > 1 and process.joined:
+        # Most members are elsewhere. Unless they too are in the habit of this call, the caller may be the odd one.
+        call = meeting.call
+        return any((op.call.name, op.call.path) == (call.name, call.path) for op in process.ops)
+    return True
+
+
+def _root(graph: Graph, waits: dict[int, tuple[float, Meeting]], due_in: float) -> Root:
+    ranks = set(waits)
+    culprits = {
+        rank for rank, (_, meeting) in waits.items() if _is_culprit(graph, rank, meeting, len(ranks) - 1)
+    }
+    named = culprits or ranks
+    paused, meeting = max((waits[rank] for rank in named), key=lambda wait: wait[0])
+    meetings = list({waits[rank][1]: None for rank in ranks})
+    suspects = ranks - culprits
+    if not culprits and all(rank in graph.processes for rank in ranks) and not meeting.any_one_will_do:
+        suspects |= meeting.waiting.keys()
+    starting = all(rank not in graph.processes or not graph.processes[rank].joined for rank in named)
+    starting = starting and (meeting.call.name == "init_process_group" or named <= graph.processes.keys())
+    op: Op = next(iter(meeting.waiting.values())).op
+    has = "has" if len(named) == 1 else "have"
+    target = "called init_process_group" if starting else f"reached {words.operation(op, graph.job, False)}"
+    if op.call.is_p2p and not starting:
+        target = f"answered rank {next(iter(meeting.waiting))}'s {words.operation(op, graph.job, False)}"
+    running = graph.job.outcome.state == "running" and meeting.waiting and op.state is not State.FAILED
+    waiters = meeting.waiting.keys() - ranks
+    why = [
+        f"{words.verb(waiters, 'has', 'have') if running else name_ranks(waiters)} waited {words.seconds(paused)}"
+    ]
+    why += [f"{name_ranks(r)} {text}" for r, text in words.grouped({r: _doing(graph, r) for r in named})[:4]]
+    finding = Finding(
+        "rendezvous" if starting else "missing-rank",
+        "likely" if culprits else "unknown",
+        f"Stall: {words.who(named, graph.processes)} {has} not {target}, and may only be slow."
+        if running
+        else f"Stall: {words.who(named, graph.processes)} had not {target} when the waiting ended.",
+        sorted(culprits),
+        sorted(suspects),
+        "code"
+        if any(place(View(graph.processes[r]).frames) for r in culprits if r in graph.processes)
+        else "unknown",
+        " ".join(words.sentence(text) for text in why),
+        _fix(graph, min(named), starting),
+    )
+    extra = [site for rank in sorted(named) if rank in graph.processes for site in _sites(graph, rank)]
+    return Root(finding, meetings, paused, due_in, extra, is_absence=True)
+
+
+def _doing(graph: Graph, rank: int) -> str:
+    process = graph.processes.get(rank)
+    if process is None:
+        return "left no trace: never started, ended before importing torch, or not reached by the probe"
+    view, holder, error = View(process), gil_holder(process), graph.standings[rank].handling
+    where = words.at(place(view.frames))
+    if error is not None:
+        return f"raised {words.error(error)}{words.at(place(error.frames))}, and is cleaning up{where}"
+    if holder is not None:
+        thread = "" if holder.thread == MAIN_THREAD else " in another thread"
+        return f"is holding the GIL{thread}{words.at(place(holder.frames))}"
+    if view.is_in_loader:
+        stuck = [words.at(frame) for worker in process.workers if (frame := worker_place(worker))]
+        return f"is waiting for its DataLoader{where}" + (f", whose worker is{stuck[0]}" if stuck else "")
+    if not view.frames:
+        return "was elsewhere; no stack of it was taken"
+    if view.is_moving:
+        return f"is running, last seen{where}"
+    return f"is {'computing' if view.is_busy else 'idle'}{where}" + (
+        ", unchanged between samples" * view.is_still
+    )
+
+
+def _fix(graph: Graph, rank: int, starting: bool) -> str:
+    process = graph.processes.get(rank)
+    if process is None:
+        return (
+            "Check that the launcher starts as many processes as the world size, and read each one's output."
+        )
+    if graph.standings[rank].handling is not None:
+        return "Mend that exception, and let a failing rank exit instead of blocking in its clean-up."
+    if gil_holder(process) is not None:
+        return (
+            "Find out why that call does not return. While it holds the GIL, nothing else in the rank runs."
+        )
+    if View(process).is_in_loader:
+        return "Look at what the dataset is reading. DataLoader(timeout=...) turns such a wait into an error."
+    if starting:
+        return "Look at what that line waits for. Every rank must reach init_process_group."
+    return "Look at what that line waits for. If such a pause is normal for this job, raise --stall-after."
+
+
+def _sites(graph: Graph, rank: int) -> list[Site]:
+    process = graph.processes[rank]
+    holder, error = gil_holder(process), graph.standings[rank].handling
+    found = sites(rank, place(error.frames), "diverged") if error is not None else []
+    found += sites(rank, place(holder.frames), "thread") if holder is not None else []
+    if View(process).is_in_loader:
+        found += [site for worker in process.workers for site in sites(rank, worker_place(worker), "worker")]
+    return found

@@ -1,0 +1,101 @@
+"""How each backend pairs, orders and finishes operations.
+
+Gloo blocks in wait() and runs operations independently. NCCL only enqueues them: the host runs ahead, and
+the device keeps the order.
+"""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from ..model import Call, Op, Wait
+
+_BYTES = {"float64": 8, "int64": 8, "float32": 4, "int32": 4, "float16": 2, "bfloat16": 2, "int16": 2}
+_ROOT_SENDS = ("broadcast", "scatter")
+_ROOT_RECEIVES = ("reduce", "gather")
+_ANY_SIZE = ("all_to_all", "barrier", "monitored_barrier")
+
+
+class Channel(NamedTuple):
+    """A sequence of operations that its members number alike."""
+
+    group: str
+    backend: str
+    lane: str = ""
+    sender: int | None = None
+    receiver: int | None = None
+
+
+def channel(rank: int, call: Call) -> Channel:
+    if call.name == "send":
+        return Channel(call.group, call.backend, call.lane, rank, call.peer)
+    if call.name == "recv":
+        return Channel(call.group, call.backend, call.lane, call.peer, rank)
+    return Channel(call.group, call.backend)
+
+
+def runs_ahead(call: Call) -> bool:
+    return call.backend in ("nccl", "xccl")
+
+
+def stream(call: Call) -> Hashable:
+    """Operations on one NCCL communicator run in order. A pair's two directions share a communicator."""
+    return (call.group, call.peer) if call.lane == "pair" else call.group
+
+
+def precedes(first: Op, second: Op) -> bool:
+    """Whether the device starts `second` only once `first`, of the same rank, has finished."""
+    if first.index >= second.index or not (runs_ahead(first.call) and runs_ahead(second.call)):
+        return False
+    if first.batch is not None and first.batch == second.batch:
+        return False
+    return stream(first.call) == stream(second.call) or (
+        first.waited_at is not None
+        and first.waited_at <= second.index
+        and first.call.thread == second.call.thread
+    )
+
+
+def wait_proves_completion(op: Op) -> bool:
+    return op.wait is Wait.ASKED and not runs_ahead(op.call)
+
+
+def may_finish_alone(rank: int, call: Call) -> bool:
+    """NCCL buffers what a rank only sends, so such a call can finish before any peer has called."""
+    if not runs_ahead(call):
+        return False
+    if call.name in _ROOT_SENDS:
+        return call.peer == rank
+    return call.name == "send" or (call.name in _ROOT_RECEIVES and call.peer != rank)
+
+
+def is_rooted(call: Call) -> bool:
+    return call.name in _ROOT_SENDS or call.name in _ROOT_RECEIVES
+
+
+def signature(call: Call) -> tuple[Hashable, ...]:
+    """What the members of one operation must agree on."""
+    if call.is_p2p:
+        return ("message", call.dtype, call.numel)
+    if call.name in _ANY_SIZE:
+        return (call.name, call.dtype if call.name == "all_to_all" else None)
+    return (call.name, call.dtype, call.numel, call.peer, call.reduce_op)
+
+
+def can_finish(calls: list[Call]) -> bool:
+    """Whether the backend completes these together, rightly or not: it compares no types or reduce ops."""
+    if len(calls) == 2 and calls[0].is_p2p and not runs_ahead(calls[0]):
+        send, receive = sorted(calls, key=lambda call: call.name, reverse=True)
+        return _size(send) <= _size(receive)
+    return len({_on_the_wire(call) for call in calls}) == 1
+
+
+def _size(call: Call) -> int:
+    return (call.numel or 0) * _BYTES.get(call.dtype or "", 1)
+
+
+def _on_the_wire(call: Call) -> tuple[Hashable, ...]:
+    if call.is_p2p:
+        return (_size(call),)
+    if call.name == "barrier" and runs_ahead(call):
+        return ("all_reduce", 4, None)  # One float.
+    return (call.name, None if call.name in _ANY_SIZE else _size(call), call.peer)

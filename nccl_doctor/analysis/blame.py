@@ -1,0 +1,132 @@
+"""Picks the side at fault in a conflict, or none.
+
+In order: a rank with an exception of its own; the minority; then tie-breakers, each of which must single
+out one side.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ..model import Failure, Op, State
+from . import failures, steps
+from .circles import knots, without
+from .conflicts import Conflict, Side, earlier_mismatch
+from .graph import Graph
+from .pattern import LEVELS, Departure, Patterns
+from .peers import intended_peer
+from .twins import Twins
+
+MAX_COMPARED = 64  # Tie-breakers read whole histories. A wider tie is the program's fault, not one rank's.
+
+
+@dataclass
+class Blame:
+    culprits: set[int] = field(default_factory=set)
+    suspects: set[int] = field(default_factory=set)
+    errors: dict[int, Failure] = field(default_factory=dict)
+    departures: dict[int, Departure] = field(default_factory=dict)
+    intended: dict[int, int] = field(default_factory=dict)
+
+
+class Judge:
+    def __init__(self, graph: Graph, disputed: set[int]) -> None:
+        self._graph = graph
+        self._patterns = Patterns(graph.ledger)
+        self._twins = Twins(graph, disputed)
+
+    def blame(self, conflict: Conflict) -> Blame:
+        errors = self._errors(conflict)
+        if errors:
+            return Blame(set(errors), errors=errors)
+        sides = conflict.sides
+        if conflict.is_vote:
+            most = max(len(side) for side in sides)
+            if sum(len(side) == most for side in sides) == 1:
+                minority = [side for side in sides if len(side) < most]
+                return Blame(_ranks(minority), departures=self._departures(conflict, minority))
+        if len(conflict.stances) > MAX_COMPARED:
+            return Blame(suspects=_ranks(sides))
+        departures = self._departures(conflict, sides)
+        departed = [side for side in sides if side.keys() <= departures.keys()]
+        if departed and len(departed) < len(sides):
+            return Blame(_ranks(departed), departures=departures)
+        for narrow in (self._by_exit, self._by_loader, self._by_earlier_mismatch, self._by_twins):
+            sides = narrow(conflict, sides) or sides
+            if len(sides) == 1:
+                return Blame(_ranks(sides))
+        peers = {r: intended_peer(self._graph, r, op) for side in sides for r, op in side.items()}
+        intended = {rank: peer for rank, peer in peers.items() if peer is not None}
+        if len(intended) == 1 and conflict.form != "mismatch":
+            return Blame(set(intended), intended=intended)
+        return Blame(suspects=_ranks(self._by_centrality(conflict, sides)))
+
+    def _errors(self, conflict: Conflict) -> dict[int, Failure]:
+        """Exceptions in flight. One that both sides have, as in a shared `except` block, decides nothing."""
+        errors: dict[int, Failure] = {}
+        for rank, op in conflict.stances.items():
+            in_call = None
+            if op is not None:
+                in_call = failures.own(op.error) if op.state is not State.FAILED else None
+            error = in_call or self._graph.standings[rank].handling
+            if error is not None:
+                errors[rank] = error
+        where = [
+            {(errors[r].type, errors[r].frames[:1]) for r in side if r in errors} for side in conflict.sides
+        ]
+        shared = set.intersection(*where)
+        return {rank: error for rank, error in errors.items() if (error.type, error.frames[:1]) not in shared}
+
+    def _departures(self, conflict: Conflict, sides: list[Side]) -> dict[int, Departure]:
+        channels = {meeting.slot.channel for meeting in conflict.knot or conflict.meetings}
+        stances = [item for side in sides for item in side.items()][:MAX_COMPARED]
+        for level in range(len(LEVELS)):
+            found = {
+                rank: departure
+                for rank, op in stances
+                if (departure := self._patterns.departure(rank, op, channels, level))
+            }
+            if found:
+                return found
+        return {}
+
+    def _by_exit(self, conflict: Conflict, sides: list[Side]) -> list[Side]:
+        op = _any_op(conflict)
+        standings = self._graph.standings
+        return [
+            side
+            for side in sides
+            if all(stance is None and steps.exited_early(standings[r].exit, op) for r, stance in side.items())
+        ]
+
+    def _by_loader(self, conflict: Conflict, sides: list[Side]) -> list[Side]:
+        lengths = steps.loader_lengths(self._graph, conflict)
+        usual, count = Counter(lengths.values()).most_common(1)[0] if lengths else (0, 0)
+        if count * 2 <= len(lengths) or not steps.uneven(self._graph, conflict, set()):
+            return []
+        return [side for side in sides if all(lengths.get(rank, usual) != usual for rank in side)]
+
+    def _by_earlier_mismatch(self, conflict: Conflict, sides: list[Side]) -> list[Side]:
+        """Members that are not in this operation yet may have had their say in the one before."""
+        for rank, op in conflict.stances.items():
+            earlier = earlier_mismatch(self._graph, rank, op) if op is not None else None
+            if earlier is not None and len(earlier) == 2 and len(earlier[0]) != len(earlier[1]):
+                minority = min(earlier, key=len)
+                return [side for side in sides if side.keys() <= minority.keys()]
+        return []
+
+    def _by_twins(self, conflict: Conflict, sides: list[Side]) -> list[Side]:
+        return [side for side in sides if not all(self._twins.vouch_for(rank, conflict) for rank in side)]
+
+    def _by_centrality(self, conflict: Conflict, sides: list[Side]) -> list[Side]:
+        """A single culprit is on every circle. With several that need not hold, so this names no culprit."""
+        knot = conflict.knot
+        central = [side for side in sides if knot and not any(knots(without(knot, set(side))))]
+        return central if len(central) > 1 else sides
+
+
+def _ranks(sides: list[Side]) -> set[int]:
+    return {rank for side in sides for rank in side}
+
+
+def _any_op(conflict: Conflict) -> Op:
+    return next(op for op in conflict.stances.values() if op is not None)

@@ -1,0 +1,124 @@
+"""Works out which operations are unfinished.
+
+Evidence decides where it can. An operation that it leaves open counts as finished if it could have: every
+member has called it alike, and nothing unfinished stands before it on any of them.
+"""
+
+from collections.abc import Hashable
+
+from ..model import Op, State, Wait
+from . import backends, counters
+from .fates import Fate, Standing
+from .ledger import Ledger, Slot
+
+
+class Completion:
+    def __init__(self, ledger: Ledger, standings: dict[int, Standing]) -> None:
+        self._ledger = ledger
+        self.unfinished: dict[int, dict[Op, None]] = {}
+        """Per rank, oldest first."""
+        self.certain: set[Op] = set()
+        """The unfinished operations that evidence shows to be so."""
+        self.assumed: set[Op] = set()
+        """The finished operations that no evidence shows to be so."""
+        for rank in ledger.histories:
+            self._read_evidence(rank, standings[rank].fate is Fate.VICTIM)
+        self._run_forward()
+
+    def is_finished(self, rank: int, op: Op) -> bool:
+        return op not in self.unfinished[rank]
+
+    def startable(self, rank: int) -> list[Op]:
+        """The unfinished operations that stand behind no other."""
+        ops = self.unfinished[rank]
+        found = []
+        heads: dict[Hashable, Op] = {}
+        barriers: dict[int, int] = {}
+        for op in ops:
+            call = op.call
+            if not backends.runs_ahead(call):
+                found.append(op)
+                continue
+            head = heads.setdefault(backends.stream(call), op)
+            if op.index < barriers.get(call.thread, op.index + 1) and not backends.precedes(head, op):
+                found.append(op)
+            if op.waited_at is not None:
+                barriers[call.thread] = min(op.waited_at, barriers.get(call.thread, op.waited_at))
+        return found
+
+    def _read_evidence(self, rank: int, failing: bool) -> None:
+        process, ops = self._ledger.processes[rank], self._ledger.histories[rank].ops
+        counted = counters.states(process, ops, failing)
+        unfinished = []
+        finished_on: dict[int, int] = {}  # Per thread, the latest operation that its device has finished.
+        succeeded_at = 0.0
+        for op in reversed(ops):
+            state = _state(op, counted)
+            on_device = backends.runs_ahead(op.call)
+            if state is State.COMPLETED:
+                succeeded_at = max(succeeded_at, op.called_at or 0.0)
+                if on_device:
+                    finished_on.setdefault(op.call.thread, op.index)
+            elif state is State.FAILED and succeeded_at > (op.ended_at or succeeded_at):
+                pass  # The program caught the error and went on.
+            elif state is not State.UNKNOWN:
+                self.certain.add(op)
+                unfinished.append(op)
+            elif (on_device and op.waited_at and op.waited_at <= finished_on.get(op.call.thread, 0)) or (
+                op.call.peer == rank and op.call.is_p2p
+            ):
+                pass
+            elif process.unresponsive and backends.may_finish_alone(rank, op.call):
+                self.assumed.add(op)
+            else:
+                unfinished.append(op)
+        self.unfinished[rank] = dict.fromkeys(reversed(unfinished))
+
+    def _run_forward(self) -> None:
+        lacking: dict[Slot, set[int]] = {}
+        started: set[Op] = set()
+        pending = {rank for rank, ops in self.unfinished.items() if ops}
+        while pending:
+            rank = pending.pop()
+            for op in self.startable(rank):
+                if op in started or (op.state is State.CALLED and backends.runs_ahead(op.call)):
+                    continue
+                started.add(op)
+                slot = self._ledger.slot(rank, op)
+                if slot.seq <= 0:
+                    continue
+                if slot not in lacking:
+                    lacking[slot] = {m for m in self._ledger.members(slot) if not self._is_past(m, slot)}
+                lacking[slot].discard(rank)
+                if not lacking[slot]:
+                    pending.update(self._finish(slot))
+
+    def _is_past(self, rank: int, slot: Slot) -> bool:
+        op = self._ledger.op(rank, slot)
+        return self._ledger.has_called(rank, slot) if op is None else self.is_finished(rank, op)
+
+    def _finish(self, slot: Slot) -> list[int]:
+        ops = self._ledger.ops(slot)
+        if not backends.can_finish([op.call for op in ops.values()]):
+            return []
+        # On gloo, a rank that seems to be alone in an operation is only waiting for the GIL to leave it.
+        left = [rank for rank, op in ops.items() if not self.is_finished(rank, op)]
+        alone = len(left) == 1 and self._ledger.processes[left[0]].unresponsive
+        finished = []
+        for rank in left:
+            op = ops[rank]
+            if op not in self.certain or (alone and op.wait is Wait.BLOCKED and op.state is not State.FAILED):
+                del self.unfinished[rank][op]
+                self.assumed.add(op)
+                finished.append(rank)
+        return finished
+
+
+def _state(op: Op, counted: dict[Op, State]) -> State:
+    if op.state is not State.UNKNOWN:
+        return op.state
+    if backends.wait_proves_completion(op):
+        return State.COMPLETED
+    if op.wait is Wait.BLOCKED and not backends.runs_ahead(op.call):
+        return State.ENQUEUED
+    return counted.get(op, State.UNKNOWN)

@@ -1,0 +1,85 @@
+"""Disagreements: ranks that each went on, in ways that cannot both be right."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..model import Op
+from . import backends
+from .circles import Edges, short_circle
+from .fates import Fate
+from .graph import Graph, Meeting
+from .ledger import Slot
+
+Side = dict[int, Op | None]
+"""Ranks that agree with one another, each with its call; None for a rank that has left the job."""
+
+
+@dataclass
+class Conflict:
+    form: Literal["mismatch", "circle", "left"]
+    sides: list[Side]
+    meetings: list[Meeting]
+    is_vote: bool
+    """All sides are members of the same groups, so their sizes can be compared."""
+    firm: bool = True
+    knot: Edges | None = None
+
+    @property
+    def stances(self) -> Side:
+        return {rank: op for side in self.sides for rank, op in side.items()}
+
+    @property
+    def has_p2p(self) -> bool:
+        return any(op is not None and op.call.is_p2p for op in self.stances.values())
+
+
+def by_signature(ops: dict[int, Op]) -> list[Side]:
+    sides: dict[object, Side] = {}
+    for rank, op in sorted(ops.items()):
+        sides.setdefault(backends.signature(op.call), {})[rank] = op
+    return list(sides.values())
+
+
+def mismatches(graph: Graph) -> list[Conflict]:
+    """The first of each channel: once ranks are out of step, every later operation differs too."""
+    first: dict[backends.Channel, Meeting] = {}
+    for slot, meeting in sorted(graph.meetings.items(), key=lambda item: item[0].seq):
+        if meeting.mismatched:
+            first.setdefault(slot.channel, meeting)
+    return [Conflict("mismatch", by_signature(m.ops), [m], not m.call.is_p2p) for m in first.values()]
+
+
+def earlier_mismatch(graph: Graph, rank: int, op: Op, depth: int = 4) -> list[Side] | None:
+    """A mismatch among the few operations up to this one, which the backend may have let through."""
+    slot = graph.ledger.slot(rank, op)
+    for seq in range(max(1, slot.seq - depth + 1), slot.seq + 1):
+        sides = by_signature(graph.ledger.ops(Slot(slot.channel, seq)))
+        if len(sides) > 1:
+            return sides
+    return None
+
+
+def departures(graph: Graph) -> list[Conflict]:
+    """Operations that a member will never call, since it has finished."""
+    found = []
+    for meeting in graph.meetings.values():
+        left: Side = {rank: None for rank in meeting.free if graph.fate(rank) is Fate.FINISHED}
+        if not left or meeting.mismatched:
+            continue
+        if meeting.any_one_will_do and len(left) < len(meeting.lacking):
+            continue
+        firm = any(hold.firm for hold in meeting.waiting.values())
+        is_vote = not meeting.call.is_p2p
+        found.append(Conflict("left", [dict(meeting.ops), left], [meeting], is_vote, firm))
+    return found
+
+
+def circle(knot: Edges) -> Conflict:
+    meetings = short_circle(knot)
+    held = [
+        knot[source][target] for source, target in zip(meetings, meetings[1:] + meetings[:1], strict=True)
+    ]
+    sides: list[Side] = [{rank: hold.op for rank, hold in holders.items()} for holders in held]
+    is_vote = len(meetings) == 2 and not any(meeting.call.is_p2p for meeting in meetings)
+    firm = all(any(hold.firm for hold in holders.values()) for holders in held)
+    return Conflict("circle", sides, meetings, is_vote, firm, knot)

@@ -1,0 +1,149 @@
+"""Roots that are no longer running: crashed, killed or frozen ranks."""
+
+import signal
+
+from ..model import Cause, Finding, State, name_ranks
+from . import failures, words
+from .conflicts import earlier_mismatch
+from .durations import Durations
+from .fates import Fate, exit_status
+from .graph import Graph, Meeting
+from .root import Root
+from .stacks import View, place
+
+
+def needing(graph: Graph, ranks: set[int]) -> list[Meeting]:
+    """Operations that others wait in, and that one of these ranks is not known to have finished."""
+    found = []
+    for meeting in graph.meetings.values():
+        if meeting.waiting.keys() <= ranks:
+            continue
+        unfinished = any(
+            op in graph.completion.assumed or not graph.completion.is_finished(rank, op)
+            for rank, op in meeting.ops.items()
+            if rank in ranks
+        )
+        if unfinished or not ranks.isdisjoint(meeting.lacking):
+            found.append(meeting)
+    return found
+
+
+def choked_on_mismatch(graph: Graph, rank: int) -> bool:
+    """Whether torch.distributed itself raised on data that came from a different operation."""
+    error, ops = graph.standings[rank].error, graph.ledger.histories[rank].ops
+    inside = error is not None and bool(error.frames) and "/torch/distributed/" in error.frames[0].file
+    return inside and bool(ops) and earlier_mismatch(graph, rank, ops[-1], depth=2) is not None
+
+
+def crashed_ranks(graph: Graph, durations: Durations) -> set[int]:
+    return {
+        rank
+        for rank, standing in graph.standings.items()
+        if (standing.fate is Fate.CRASHED and not choked_on_mismatch(graph, rank))
+        or (standing.fate is Fate.ABORTED and not graph.holds[rank] and durations.timeout is None)
+    }
+
+
+def crashes(graph: Graph, durations: Durations, crashed: set[int]) -> list[Root]:
+    meetings = needing(graph, crashed)
+    victims = [rank for rank, standing in graph.standings.items() if standing.fate is Fate.VICTIM]
+    running = graph.job.outcome.state == "running"
+    if not meetings and not victims:
+        # Nobody misses it. That is no stall, and a mere exit code is the program's own business.
+        crashed = {
+            r for r in crashed if graph.standings[r].error or (exit_status(graph.processes[r]) or 0) < 0
+        }
+    if not crashed or (running and not meetings and not victims):
+        return []
+    holds = [(rank, hold) for m in meetings for rank, hold in m.waiting.items() if rank not in crashed]
+    settled = not running or bool(victims) or any(h.firm and graph.is_settled(r, h.op) for r, h in holds)
+    paused = max((durations.longest(meeting) for meeting in meetings), default=0.0)
+    ways = words.grouped({rank: _how(graph, rank) for rank in crashed})
+    what = f"{words.who(crashed, graph.processes)} {ways[0][1] if len(ways) == 1 else 'died'}"
+    why = [words.sentence(words.listed(f"{name_ranks(r)} {how}" for r, how in ways))] * (len(ways) > 1)
+    if victims:
+        why.append(words.sentence(f"{name_ranks(victims)} raised only because of that"))
+    elif holds:
+        hold = holds[0][1]
+        operation = words.operation(hold.op, graph.job, details=False)
+        why.append(
+            words.sentence(f"{name_ranks(meetings[0].waiting.keys() - crashed)} needed it for {operation}")
+        )
+    ended = [rank for rank, standing in graph.standings.items() if standing.fate is Fate.ENDED]
+    if ended:
+        why.append(words.sentence(f"{words.verb(ended, 'was', 'were')} stopped afterwards"))
+    cause, fix = _advice(graph, min(crashed))
+    in_setup = all(_failed_to_join(graph, rank) for rank in crashed)
+    finding = Finding(
+        "rendezvous" if in_setup else "rank-died",
+        "proven" if settled else "likely",
+        f"{'Start-up failed' if in_setup else 'Crash'}: {what}.",
+        sorted(crashed),
+        cause=cause,
+        why=" ".join(why),
+        fix=fix,
+    )
+    return [Root(finding, meetings, paused, 0.0 if settled else durations.patience(meetings) - paused)]
+
+
+def _failed_to_join(graph: Graph, rank: int) -> bool:
+    ops = graph.processes[rank].ops
+    return bool(ops) and ops[-1].call.name == "init_process_group" and ops[-1].state is State.FAILED
+
+
+def _how(graph: Graph, rank: int) -> str:
+    standing = graph.standings[rank]
+    if standing.error is not None:
+        return f"raised {words.error(standing.error)}{words.at(place(standing.error.frames))}"
+    status = exit_status(graph.processes[rank])
+    if standing.exit is not None and (status is None or status >= 0):
+        return words.ending(standing.exit.code) + words.at(place(standing.exit.path))
+    return words.ending(status).replace("was killed", "died", 1).replace("died by", "died of")
+
+
+def _advice(graph: Graph, rank: int) -> tuple[Cause, str]:
+    standing, process = graph.standings[rank], graph.processes[rank]
+    status = exit_status(process)
+    if standing.error is not None:
+        if failures.points_at_machine(standing.error):
+            return "machine", f"Check the GPUs of {process.host} (nvidia-smi -q, Xid lines in dmesg)."
+        return (
+            "code",
+            "Mend that exception. Its traceback is in the job's output; the others' can be ignored.",
+        )
+    if status == -signal.SIGKILL:
+        return "unknown", (
+            f"SIGKILL usually comes from the out-of-memory killer: look in dmesg on {process.host}, "
+            "and at the job's memory limit."
+        )
+    if status is not None and status > 0:
+        return "code", "Find out why it gave up: its own output should say."
+    return "unknown", (
+        f"Read the end of its output, and dmesg on {process.host}. "
+        "With PYTHONFAULTHANDLER=1 a native crash prints its Python line."
+    )
+
+
+def frozen(graph: Graph, durations: Durations) -> list[Root]:
+    ranks = {rank for rank, standing in graph.standings.items() if standing.fate is Fate.FROZEN}
+    meetings = needing(graph, ranks) if ranks else []
+    if not meetings:
+        return []
+    paused = min(max(durations.longest(m) for m in meetings), max(durations.quiet(rank) for rank in ranks))
+    process = graph.processes[min(ranks)]
+    in_kernel = View(process).samples[-1].state == "D"
+    state = "stuck in the kernel (state D)" if in_kernel else "stopped (state T)"
+    waiters = {rank for meeting in meetings for rank in meeting.waiting} - ranks
+    finding = Finding(
+        "rank-frozen",
+        "likely",
+        f"Stall: {words.who(ranks, graph.processes)} {'is' if len(ranks) == 1 else 'are'} {state}.",
+        sorted(ranks),
+        cause="machine" if in_kernel else "unknown",
+        why=words.sentence(f"{words.verb(waiters, 'has', 'have')} waited {words.seconds(paused)} for it")
+        + (" It may only be slow." if in_kernel else " A signal such as SIGSTOP, or a debugger, stopped it."),
+        fix=f"Look at the file systems and the GPU driver on {process.host}: dmesg, and /proc/{process.pid}/stack."
+        if in_kernel
+        else f"Resume it with `kill -CONT {process.pid}` on {process.host}, and find what stopped it.",
+    )
+    return [Root(finding, meetings, paused, durations.patience(meetings) - paused)]

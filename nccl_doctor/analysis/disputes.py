@@ -1,0 +1,109 @@
+"""Roots where ranks disagree: finds each conflict and has it judged."""
+
+from ..model import Finding
+from . import circles, conflicts
+from .blame import Blame, Judge
+from .conflicts import Conflict
+from .deaths import choked_on_mismatch
+from .durations import Durations
+from .explain import Explanation
+from .fates import Fate
+from .graph import Graph, Meeting
+from .root import Root
+
+MAX_CIRCLES = 256
+
+
+def disputes(graph: Graph, durations: Durations, excused: set[int]) -> list[Root]:
+    """Mismatches, members that have left, and firm circles. Those with an `excused` rank are explained already."""
+    edges = circles.without(circles.edges_of(list(graph.meetings.values()), firm_only=True), excused)
+    found = conflicts.mismatches(graph) + _crashed_on_mismatch(graph) + conflicts.departures(graph)
+    return _judge(graph, durations, [c for c in found if excused.isdisjoint(c.stances)], edges)
+
+
+def doubtful_disputes(graph: Graph, durations: Durations) -> list[Root]:
+    """For when nothing else explains a stall: circles with a guessed edge, and mismatches that may pass."""
+    found = []
+    for meeting in graph.meetings.values():
+        rank, hold = next(iter(meeting.waiting.items()))
+        sides = None if meeting.lacking else conflicts.earlier_mismatch(graph, rank, hold.op)
+        if sides is not None:
+            found.append(Conflict("mismatch", sides, [meeting], not meeting.call.is_p2p, firm=False))
+    return _judge(graph, durations, found, circles.edges_of(list(graph.meetings.values()), firm_only=False))
+
+
+def _crashed_on_mismatch(graph: Graph) -> list[Conflict]:
+    found = []
+    for rank, standing in graph.standings.items():
+        if standing.fate is Fate.CRASHED and choked_on_mismatch(graph, rank):
+            op = graph.ledger.histories[rank].ops[-1]
+            meeting = Meeting(graph.ledger.slot(rank, op), graph.job.groups[op.call.group])
+            sides = conflicts.earlier_mismatch(graph, rank, op, depth=2) or []
+            found.append(Conflict("mismatch", sides, [meeting], not op.call.is_p2p))
+    return found
+
+
+def _judge(graph: Graph, durations: Durations, found: list[Conflict], edges: circles.Edges) -> list[Root]:
+    knots = list(circles.knots(edges))
+    disputed = {rank for conflict in found for rank in conflict.stances}
+    disputed.update(
+        rank for knot in knots for targets in knot.values() for held in targets.values() for rank in held
+    )
+    judge = Judge(graph, disputed)
+    judged = [(conflict, judge.blame(conflict)) for conflict in found]
+    while knots and len(judged) < len(found) + MAX_CIRCLES:
+        knot = knots.pop()
+        conflict = conflicts.circle(knot)
+        blame = judge.blame(conflict)
+        judged.append((conflict, blame))
+        rest = circles.without(knot, blame.culprits) if blame.culprits else _without_circle(knot, conflict)
+        knots += circles.knots(rest)
+
+    # One rank's mistake shows in several places. A conflict that a known culprit is party to names nobody new.
+    roots = []
+    named: set[int] = set()
+    doubted: set[int] = set()
+    for conflict, blame in sorted(judged, key=lambda pair: (not pair[1].culprits, not pair[1].errors)):
+        parties = conflict.stances.keys()
+        if (
+            blame.culprits - named
+            if blame.culprits
+            else named.isdisjoint(parties) and blame.suspects - doubted
+        ):
+            named |= blame.culprits
+            doubted |= blame.suspects
+            roots.append(_root(graph, durations, conflict, blame))
+    return roots
+
+
+def _without_circle(knot: circles.Edges, conflict: Conflict) -> circles.Edges:
+    first, second = conflict.meetings[:2]
+    return {**knot, first: {target: held for target, held in knot[first].items() if target is not second}}
+
+
+def _root(graph: Graph, durations: Durations, conflict: Conflict, blame: Blame) -> Root:
+    waited = [meeting for meeting in conflict.meetings if meeting.waiting]
+    held = {rank: hold.op for meeting in waited for rank, hold in meeting.waiting.items()}
+    if conflict.form == "circle":
+        settled = all(
+            any(op and graph.is_settled(r, op) for r, op in side.items()) for side in conflict.sides
+        )
+    else:
+        settled = not held or any(graph.is_settled(rank, op) for rank, op in held.items())
+    proven = conflict.firm and settled
+    paused = min((durations.longest(meeting) for meeting in waited), default=0.0)
+    explanation = Explanation(graph, conflict, blame)
+    finding = Finding(
+        explanation.kind,
+        "proven" if proven else "likely",
+        explanation.summary(proven),
+        sorted(blame.culprits),
+        sorted(blame.suspects),
+        "code",
+        explanation.why(),
+        explanation.fix(),
+    )
+    due = proven or (conflict.firm and graph.job.outcome.state != "running")
+    return Root(
+        finding, waited, paused, 0.0 if due else durations.patience(waited) - paused, explanation.sites()
+    )

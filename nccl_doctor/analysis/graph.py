@@ -1,0 +1,208 @@
+"""The wait-for graph. A node is an operation that some rank waits in.
+
+An edge runs from an operation to the one that holds up a member it needs. A member that nothing holds up
+is a root. Operations, not ranks, are the nodes, so that the graph grows linearly with the job.
+"""
+
+from dataclasses import dataclass, field
+
+from ..model import MAIN_THREAD, Call, Group, Job, Op, State, Wait
+from . import backends
+from .completion import Completion
+from .fates import Fate, standings
+from .holds import Hold, holds
+from .ledger import Ledger, Slot
+
+
+@dataclass(eq=False)
+class Meeting:
+    slot: Slot
+    group: Group
+    waiting: dict[int, Hold] = field(default_factory=dict)
+    ops: dict[int, Op] = field(default_factory=dict)
+    """Every member's call that is on record, finished or not."""
+    edges: "dict[Meeting, dict[int, Hold]]" = field(default_factory=dict)
+    mismatched: bool = False
+    lacking: list[int] = field(default_factory=list)
+    """Members that have not got as far as starting it."""
+    free: list[int] = field(default_factory=list)
+    """Those of `lacking` that nothing holds up."""
+    any_one_will_do: bool = False
+
+    @property
+    def call(self) -> Call:
+        return next(iter(self.waiting.values())).op.call
+
+    @property
+    def waits(self) -> frozenset[tuple[int, int]]:
+        return frozenset((rank, hold.op.index) for rank, hold in self.waiting.items())
+
+
+class Graph:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.ledger = Ledger(job)
+        self.processes = self.ledger.processes
+        self.standings = standings(self.processes)
+        self.completion = Completion(self.ledger, self.standings)
+        self.holds = {
+            rank: holds(rank, process, self.standings[rank], self.completion)
+            for rank, process in self.processes.items()
+        }
+        self.meetings: dict[Slot, Meeting] = {}
+        self._threads: dict[int, dict[str, set[int]]] = {}
+        self._startable = {rank: set(self.completion.startable(rank)) for rank in self.processes}
+        for rank, held in self.holds.items():
+            for hold in held:
+                self.meeting(rank, hold.op).waiting[rank] = hold
+        for meeting in self.meetings.values():
+            self._connect(meeting)
+
+    def meeting(self, rank: int, op: Op) -> Meeting:
+        slot = self.ledger.slot(rank, op)
+        if slot not in self.meetings:
+            self.meetings[slot] = Meeting(slot, self.job.groups[op.call.group])
+        return self.meetings[slot]
+
+    def fate(self, rank: int) -> Fate | None:
+        return self.standings[rank].fate if rank in self.standings else None
+
+    def is_settled(self, rank: int, op: Op) -> bool:
+        """Whether the call was already there at the previous sample, or can no longer change."""
+        process = self.processes[rank]
+        if op.state is State.FAILED or process.ending is not None:
+            return True
+        return len(process.samples) >= 2 and process.samples[-2].calls >= op.index
+
+    def expected_threads(self, rank: int, meeting: Meeting) -> set[int]:
+        """The threads of a rank that might make its call of this operation."""
+        if rank not in self._threads:
+            self._threads[rank] = by_group = dict[str, set[int]]()
+            process = self.processes[rank]
+            stacks = process.samples[-1].stacks if process.samples else ()
+            living = {MAIN_THREAD, *(stack.thread for stack in stacks)}
+            for call in {op.call for op in process.ops}:
+                if not call.is_creation and (call.thread in living or not stacks):
+                    by_group.setdefault(call.group, set()).add(call.thread)
+        used = self._threads[rank].get(meeting.group.id, set())
+        if all(hold.op.call.thread == MAIN_THREAD for hold in meeting.waiting.values()):
+            return used | {MAIN_THREAD}
+        if used - {MAIN_THREAD}:
+            return used
+        # The waiters use a thread of their own for this, so this rank's may be one that has made no call yet.
+        samples = self.processes[rank].samples
+        others = {stack.thread for stack in samples[-1].stacks} if samples else set()
+        return used | (others - {MAIN_THREAD}) or {MAIN_THREAD}
+
+    def _connect(self, meeting: Meeting) -> None:
+        meeting.ops = self.ledger.ops(meeting.slot) | {r: hold.op for r, hold in meeting.waiting.items()}
+        call = meeting.call
+        meeting.any_one_will_do = call.name == "recv" and call.peer is None
+        meeting.lacking = self._lacking(meeting)
+        calls = (
+            list({op.call for op in meeting.ops.values()})
+            if not call.is_p2p
+            else [op.call for op in meeting.ops.values()]
+        )
+        if len({backends.signature(c) for c in calls}) > 1 and not call.is_creation:
+            meeting.mismatched = not backends.can_finish(calls)
+        root_lacking = backends.is_rooted(call) and call.peer in meeting.lacking
+        for rank in meeting.lacking:
+            held = self._holding(rank, meeting)
+            if not held:
+                meeting.free.append(rank)
+            elif not meeting.mismatched and not (root_lacking and rank != call.peer):
+                for hold in held:
+                    firm = hold.firm and not meeting.any_one_will_do and self._needs_device(meeting, hold)
+                    target = self.meeting(rank, hold.op)
+                    meeting.edges.setdefault(target, {})[rank] = hold._replace(firm=firm)
+        if meeting.any_one_will_do and meeting.free:
+            meeting.edges.clear()
+        if not meeting.lacking and not meeting.mismatched and backends.runs_ahead(call):
+            self._connect_to_older(meeting)
+
+    def _lacking(self, meeting: Meeting) -> list[int]:
+        slot = meeting.slot
+        if meeting.any_one_will_do:
+            return (
+                [] if self._any_sender(meeting) else [r for r in meeting.group.ranks if r not in meeting.ops]
+            )
+        if slot.seq < 0 or self._taken_by_any_source(meeting):
+            return []
+        in_setup = all(hold.op.state is State.CALLED for hold in meeting.waiting.values())
+        lacking = []
+        for rank in self.ledger.members(slot):
+            op = meeting.ops.get(rank)
+            if op is None:
+                if not self.ledger.has_called(rank, slot):
+                    lacking.append(rank)
+            elif not (in_setup or op.state is State.CALLED or self._has_started(rank, op)):
+                lacking.append(rank)
+        if in_setup and any(hold.op.batch for hold in meeting.waiting.values()):
+            # A batch uses the group's communicator, and making that takes every member.
+            lacking += [r for r in meeting.group.ranks if r not in lacking and self._never_used(r, meeting)]
+        return lacking
+
+    def _has_started(self, rank: int, op: Op) -> bool:
+        return op in self._startable[rank] or self.completion.is_finished(rank, op)
+
+    def _never_used(self, rank: int, meeting: Meeting) -> bool:
+        history = self.ledger.histories.get(rank)
+        if history is None or meeting.group.eager or not backends.runs_ahead(meeting.call):
+            return False
+        used = (meeting.group.id, meeting.call.backend, "")
+        return not any(key[:3] == used for key in history.channels)
+
+    def _unfinished(self, rank: int | None) -> list[Op]:
+        return list(self.completion.unfinished.get(rank, ())) if rank is not None else []
+
+    def _taken_by_any_source(self, meeting: Meeting) -> bool:
+        call = meeting.call
+        return call.name == "send" and any(
+            (op.call.name, op.call.peer, op.call.group, op.call.lane) == ("recv", None, call.group, call.lane)
+            for op in self._unfinished(call.peer)
+        )
+
+    def _any_sender(self, meeting: Meeting) -> bool:
+        wanted = ("send", meeting.slot.channel.receiver, meeting.call.group, meeting.call.lane)
+        return any(
+            (op.call.name, op.call.peer, op.call.group, op.call.lane) == wanted
+            for rank in meeting.group.ranks
+            for op in self._unfinished(rank)
+        )
+
+    def _holding(self, rank: int, meeting: Meeting) -> list[Hold]:
+        """What keeps a member from starting this operation; nothing if it is free to."""
+        if self.fate(rank) in (None, Fate.CRASHED, Fate.FROZEN):
+            return []
+        op = meeting.ops.get(rank)
+        if op is not None:  # Called, and queued behind others.
+            on_device = [hold for hold in self.holds[rank] if hold.op.index < op.index]
+            ahead = [hold for hold in on_device if backends.precedes(hold.op, op)]
+            return [hold._replace(on_host=True) for hold in ahead] or [
+                hold._replace(firm=False) for hold in on_device
+            ]
+        threads = self.expected_threads(rank, meeting)
+        held = [hold for hold in self.holds[rank] if hold.op.call.thread in threads]
+        if {hold.op.call.thread for hold in held} != threads:
+            return []
+        # With two threads held, freeing either might do.
+        return held if len(threads) == 1 else [hold._replace(firm=False) for hold in held]
+
+    def _needs_device(self, meeting: Meeting, hold: Hold) -> bool:
+        """Whether a member whose device is held, and whose host may run on, keeps this operation's waiters."""
+        if hold.on_host:
+            return True
+        if not backends.runs_ahead(meeting.call):
+            return False
+        # Setting up a communicator only takes the member's call, after which an async caller goes on.
+        ops = [waiter.op for waiter in meeting.waiting.values()]
+        return all(op.state is not State.CALLED or op.call.sync for op in ops)
+
+    def _connect_to_older(self, meeting: Meeting) -> None:
+        """All have started it, yet a device may run a rank's operations one at a time, whatever their group."""
+        for rank, op in meeting.ops.items():
+            older = [hold for hold in self.holds[rank] if hold.op.index < (op.batch or op.index)]
+            if older and not self.completion.is_finished(rank, op) and older[0].op.wait is not Wait.POLLED:
+                target = self.meeting(rank, older[0].op)
+                meeting.edges.setdefault(target, {})[rank] = older[0]._replace(firm=False)

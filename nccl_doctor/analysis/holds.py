@@ -1,0 +1,85 @@
+"""Which unfinished operations hold a rank up.
+
+Having one is not enough: a rank that started an all_reduce with async_op=True and then went to save a
+checkpoint waits for nobody.
+"""
+
+from typing import NamedTuple
+
+from ..model import Op, Process, State, Wait
+from . import backends
+from .completion import Completion
+from .fates import Fate, Standing
+from .stacks import View, place
+
+
+class Hold(NamedTuple):
+    op: Op
+    firm: bool
+    """Whatever this thread calls next is sure to take effect only after this operation."""
+    on_host: bool
+    """The thread cannot even make its next call."""
+
+
+def holds(rank: int, process: Process, standing: Standing, completion: Completion) -> list[Hold]:
+    unfinished = list(completion.unfinished[rank])
+    failed = [op for op in unfinished if op.state is State.FAILED]
+    if failed:  # What it called after its first error is clean-up.
+        first = min(failed, key=lambda op: op.ended_at or 0.0)
+        return [
+            Hold(op, True, True) for op in failed if op is first or (op.batch and op.batch == first.batch)
+        ]
+    views = {thread: View(process, thread) for thread in {op.call.thread for op in unfinished}}
+    several_groups = len({op.call.group for op in unfinished}) > 1
+    awaited: dict[Op, Hold] = {}
+    for op in unfinished:
+        view = views[op.call.thread]
+        if backends.runs_ahead(op.call):
+            hold = _on_device(op, view, standing)
+        else:
+            hold = _on_host(op, view, process, standing, several_groups)
+        if hold is not None:
+            unsure = op not in completion.certain and backends.may_finish_alone(rank, op.call)
+            awaited[op] = hold._replace(firm=hold.firm and not unsure)
+    found = [hold for op, hold in awaited.items() if op.state is State.CALLED]
+    for op in completion.startable(rank):
+        if op.state is State.CALLED:
+            continue
+        # An operation that nobody waits for still holds up those that are queued behind it.
+        behind = [hold for later, hold in awaited.items() if later is op or backends.precedes(op, later)]
+        if behind:
+            unsure = op not in completion.certain and backends.may_finish_alone(rank, op.call)
+            firm = any(hold.firm for hold in behind) and not unsure
+            found.append(Hold(op, firm, any(hold.on_host for hold in behind)))
+    return sorted(found, key=lambda hold: hold.op.index)
+
+
+def _on_device(op: Op, view: View, standing: Standing) -> Hold | None:
+    leaving = standing.fate is Fate.FINISHED  # Destroying a communicator waits for its work.
+    if op.state is State.CALLED or op.wait is Wait.BLOCKED or view.synchronises_device or leaving:
+        return Hold(op, True, True)
+    if op.wait is Wait.ASKED:
+        return Hold(op, True, view.reads_device)
+    if op.wait is Wait.UNSEEN:
+        return Hold(op, view.reads_device, view.reads_device)
+    return Hold(op, False, False) if op.wait is Wait.POLLED else None
+
+
+def _on_host(op: Op, view: View, process: Process, standing: Standing, several_groups: bool) -> Hold | None:
+    if op.state is State.CALLED or op.wait is Wait.BLOCKED:
+        return Hold(op, True, True)
+    if op.wait is Wait.POLLED:
+        return Hold(op, False, False)
+    if op.wait is not Wait.UNSEEN:
+        return None
+    if standing.fate in (Fate.VICTIM, Fate.ABORTED):
+        return Hold(op, True, True)
+    if standing.fate is Fate.FINISHED:
+        return None
+    if not view.frames:
+        return Hold(op, False, True)
+    at_call = place(view.frames) == place(op.call.path) and view.frames[0].origin == "runtime"
+    if view.is_busy or view.is_moving or not (view.waits_natively or (at_call and not view.is_in_loader)):
+        return None
+    # With operations open in several groups, the stack does not say which one it waits for.
+    return Hold(op, view.is_still and (process.in_backward or not several_groups), True)

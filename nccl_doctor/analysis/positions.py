@@ -1,0 +1,71 @@
+"""Where each rank stands, and what it is doing there."""
+
+from typing import Literal
+
+from ..model import Frame, Position, State
+from . import words
+from .fates import Fate, exit_status
+from .graph import Graph
+from .stacks import View, gil_holder, place
+
+
+def now(graph: Graph, rank: int) -> Frame | None:
+    """The rank's innermost user frame: where it stands or, failing that, where it was last seen."""
+    process, standing = graph.processes[rank], graph.standings[rank]
+    held = graph.holds[rank]
+    thread = held[0].op.call.thread if held else 0
+    leave = next((event for event in reversed(process.events) if event.kind == "leave"), None)
+    candidates = [
+        standing.error.frames if standing.error is not None else (),
+        standing.exit.path if standing.exit is not None else (),
+        View(process, thread).frames if standing.fate is not Fate.FINISHED or process.ending is None else (),
+        held[0].op.call.path if held else (),
+        leave.path if leave is not None and standing.fate is Fate.FINISHED else (),
+        process.ops[-1].call.path if process.ops else (),
+    ]
+    return next((frame for frames in candidates if (frame := place(frames))), None)
+
+
+def positions(graph: Graph, culprits: set[int], suspects: set[int]) -> list[Position]:
+    rows: dict[tuple[Literal["culprit", "suspect", "other"], str, Frame | None], list[int]] = {}
+    for rank in sorted({*graph.processes, *range(graph.job.world_size)}):
+        role: Literal["culprit", "suspect", "other"]
+        role = "culprit" if rank in culprits else "suspect" if rank in suspects else "other"
+        rows.setdefault((role, *_describe(graph, rank)), []).append(rank)
+    found = [
+        Position(ranks, role, doing, *((frame.file, frame.line, frame.source) if frame else (None, None, "")))
+        for (role, doing, frame), ranks in rows.items()
+    ]
+    return sorted(found, key=lambda row: (("culprit", "suspect", "other").index(row.role), row.ranks[0]))
+
+
+def _describe(graph: Graph, rank: int) -> tuple[str, Frame | None]:
+    if rank not in graph.processes:
+        return "not heard from", None
+    process, standing = graph.processes[rank], graph.standings[rank]
+    frame = now(graph, rank)
+    if standing.fate is Fate.CRASHED and standing.error is not None:
+        return f"raised {standing.error.type}", frame
+    if standing.fate is Fate.FROZEN:
+        return "stopped" if View(process).samples[-1].state != "D" else "stuck in the kernel", frame
+    if graph.holds[rank] and standing.fate is not Fate.CRASHED:
+        op = graph.holds[rank][0].op
+        failed = op.state is State.FAILED or standing.fate is Fate.VICTIM
+        return "failed in " * failed + words.operation(op, graph.job), place(op.call.path) or frame
+    last_seen = "" if standing.exit is not None and standing.exit.path else ", last seen at"
+    if standing.fate is Fate.FINISHED:
+        return (
+            "finished" if process.ending is not None else "left the world",
+            frame if not last_seen else None,
+        )
+    if standing.fate is Fate.VICTIM:
+        return "lost its peers", frame
+    view = View(process)
+    if process.ending is not None and not (standing.fate is Fate.ENDED and view.frames):
+        text = words.ending(exit_status(process)).removeprefix("was ")
+        return text + (last_seen if frame else ""), frame
+    if gil_holder(process) is not None:
+        return "holding the GIL", frame
+    if view.is_in_loader:
+        return "waiting for its DataLoader", frame
+    return "in no collective" if process.joined else "has not joined", frame

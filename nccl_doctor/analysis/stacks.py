@@ -1,0 +1,107 @@
+"""Reads samples: where a rank stands, and whether it moves."""
+
+import re
+from collections.abc import Iterable
+
+from ..model import MAIN_THREAD, Frame, Process, Sample, Stack
+
+# Functions whose native code waits for operations that the probe sees called but not waited for.
+_NATIVE_WAITS = {
+    "_engine_run_backward", "wait_tensor", "trigger_wait", "_rebuild_buckets", "_pre_forward", "wait",
+    "_verify_param_shape_across_processes", "_sync_params_and_buffers", "_distributed_broadcast_coalesced",
+}  # fmt: skip
+_DEVICE_READ = re.compile(r"\.(item|cpu|tolist|numpy|nonzero)\(|synchronize\(")
+_DEVICE_SYNC = re.compile(r"(cuda|accelerator)\.synchronize\(|_cuda_synchronize\(")
+_STORE_WAIT = re.compile(r"store\.(wait|get)\(")
+_BUSY = 0.1  # Of one core.
+
+
+def place(frames: Iterable[Frame]) -> Frame | None:
+    """The innermost frame of the user's, or failing that of an installed package other than torch."""
+    shown = [frame for frame in frames if frame.origin != "runtime"]
+    return next((frame for frame in shown if frame.origin == "user"), shown[0] if shown else None)
+
+
+def loops(path: Iterable[Frame]) -> frozenset[tuple[str, int]] | None:
+    """The loops that a call path is inside; None if that is not known."""
+    known = [frame for frame in path if frame.loops is not None]
+    return frozenset((frame.file, line) for frame in known for line in frame.loops or ()) if known else None
+
+
+def stack_of(sample: Sample, thread: int = MAIN_THREAD) -> Stack | None:
+    return next((stack for stack in sample.stacks if stack.thread == thread), None)
+
+
+class View:
+    """The samples of one thread that were taken since its latest call."""
+
+    def __init__(self, process: Process, thread: int = MAIN_THREAD) -> None:
+        latest = next((op.index for op in reversed(process.ops) if op.call.thread == thread), 0)
+        self.samples = [sample for sample in process.samples if sample.calls >= latest]
+        self.stacks = [stack.frames for sample in self.samples if (stack := stack_of(sample, thread))]
+        self.frames = self.stacks[-1] if self.stacks else ()
+
+    @property
+    def is_still(self) -> bool:
+        return len(self.stacks) >= 2 and self.stacks[-1] == self.stacks[-2]
+
+    @property
+    def is_moving(self) -> bool:
+        return len(self.stacks) >= 2 and not self.is_still
+
+    @property
+    def is_busy(self) -> bool:
+        if len(self.samples) < 2:
+            return False
+        before, after = self.samples[-2:]
+        return after.cpu - before.cpu > _BUSY * min(after.time - before.time, 1.0)
+
+    @property
+    def is_importing(self) -> bool:
+        importing = any(
+            frame.file.startswith("<frozen importlib") for stack in self.stacks for frame in stack
+        )
+        return importing and (self.is_moving or self.is_busy)
+
+    @property
+    def is_in_loader(self) -> bool:
+        return any("/utils/data/" in frame.file and frame.origin == "runtime" for frame in self.frames)
+
+    @property
+    def waits_natively(self) -> bool:
+        if not self.frames:
+            return False
+        top = self.frames[0]
+        if top.origin != "runtime":
+            return ".wait(" in top.source
+        return (
+            "wait_tensor" in top.source
+            or (top.function in _NATIVE_WAITS and "/torch/" in top.file)
+            or (top.file.endswith("/torch/_ops.py") or "/torchinductor_" in top.file)
+        )
+
+    @property
+    def reads_device(self) -> bool:
+        return self.is_still and bool(_DEVICE_READ.search(self.frames[0].source if self.frames else ""))
+
+    @property
+    def synchronises_device(self) -> bool:
+        return self.is_still and any(_DEVICE_SYNC.search(frame.source) for frame in self.frames[:2])
+
+    @property
+    def waits_on_store(self) -> bool:
+        return bool(self.frames and _STORE_WAIT.search(self.frames[0].source))
+
+
+def gil_holder(process: Process) -> Stack | None:
+    """The thread that held the GIL in both samples while the probe's own thread could not run."""
+    holders = [next((s for s in sample.stacks if s.holds_gil), None) for sample in process.samples[-2:]]
+    first, last = holders if len(holders) == 2 else (None, None)
+    return last if process.unresponsive and first and last and first.thread == last.thread else None
+
+
+def worker_place(worker: Process) -> Frame | None:
+    """A loader worker's line in the user's code. A forked worker also carries its parent's frames."""
+    frames = View(worker).frames
+    start = next((i for i, frame in enumerate(frames) if frame.function == "_worker_loop"), 0)
+    return place(frames[:start])

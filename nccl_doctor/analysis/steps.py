@@ -1,0 +1,129 @@
+"""Recognises ranks that ran different numbers of steps."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from ..model import Call, Event, Op, Process
+from .conflicts import Conflict
+from .graph import Graph
+from .stacks import loops, place
+
+MAX_SIDES = 8
+
+
+class Uneven(NamedTuple):
+    fewer: list[int]
+    more: list[int]
+    skipped: Op | None = None
+    """The call that came with no backward pass before it."""
+
+
+def uneven(graph: Graph, conflict: Conflict, culprits: set[int]) -> Uneven | None:
+    sides = sorted(conflict.sides, key=lambda side: not culprits & side.keys())[:MAX_SIDES]
+    for fewer in sides:
+        for more in sides:
+            (a, short), (b, long) = next(iter(fewer.items())), next(iter(more.items()))
+            if long is None or fewer is more or (culprits and not culprits & {*fewer, *more}):
+                continue
+            if _left_loop_early(graph.processes[a], short, graph.processes[b], long):
+                return Uneven(sorted(fewer), sorted(more))
+            if short is not None and _skipped_backward(graph.processes[a], short, long):
+                return Uneven(sorted(fewer), sorted(more), short)
+    return None
+
+
+def _repeats(process: Process, call: Call, before: int | None) -> list[Op]:
+    """A process's earlier calls like this one: from the same line or, failing that, the same loop."""
+    ops = [op for op in process.ops if before is None or op.index < before]
+    same_line = [op for op in ops if op.call.path == call.path and op.call.name == call.name]
+    inside = loops(call.path)
+    return same_line or [
+        op
+        for op in ops
+        if inside and loops(op.call.path) == inside and op.call.group == call.group
+        if op.call.name == call.name or (op.call.is_p2p and call.is_p2p)
+    ]
+
+
+def _left_loop_early(leaver: Process, stance: Op | None, stayer: Process, op: Op) -> bool:
+    inside = loops(op.call.path)
+    now = frozenset() if stance is None else loops(stance.call.path)
+    theirs = _repeats(leaver, op.call, stance.index if stance else None)
+    own = _repeats(stayer, op.call, op.index)
+    if inside is None or now is None or not inside:  # The loop is out of sight.
+        is_new = stance is None or not _repeats(leaver, stance.call, stance.index)
+        return bool(theirs) and is_new and (theirs[-1].step or 0) < (op.step or 0) > _steps(leaver, stance)
+    if inside <= now:
+        return False
+    lengths = [batches(process, inside - now) for process in (leaver, stayer)]
+    if lengths[0] is not None and lengths[1] is not None and lengths[0] < lengths[1]:
+        return True
+    if not theirs or not own:
+        return False
+    if len({other.step for other in (*own, op)}) > 1:  # The loop runs backward passes.
+        if (theirs[-1].step or 0) >= (op.step or 0):
+            return False
+        # As many passes as the other has, and this call follows the pass: it skipped only the call.
+        follows_backward = bool(own[0].step) and own[0].step == _steps(stayer, op) - len(own)
+        return _steps(leaver, stance) < (op.step or 0) or not follows_backward
+    return not op.call.is_p2p and _same_rounds(leaver, stance, stayer, op, inside - now)
+
+
+def _steps(process: Process, stance: Op | None) -> int:
+    return process.steps if stance is None or stance.step is None else stance.step
+
+
+def _same_rounds(
+    leaver: Process, stance: Op | None, stayer: Process, op: Op, left: frozenset[tuple[str, int]]
+) -> bool:
+    """Whether the leaver's calls in the loop are whole rounds of the stayer's, and `op` begins another."""
+
+    def rounds(process: Process, before: int | None) -> list[Op]:
+        ops = [other for other in process.ops if before is None or other.index < before]
+        return [other for other in ops if left & (loops(other.call.path) or frozenset())]
+
+    short, long = rounds(leaver, stance.index if stance else None), rounds(stayer, op.index)
+    if not short or not long or len({o.call.path for o in short}) != len({o.call.path for o in (*long, op)}):
+        return False
+    counts = [sum(other.call.path == path for other in short) for path in {o.call.path for o in short}]
+    theirs = [sum(other.call.path == path for other in long) for path in {o.call.path for o in long}]
+    is_whole = leaver.ops[0].index == 1 and stayer.ops[0].index == 1
+    return not is_whole or (sorted(counts) == sorted(theirs) and len(short) == len(long))
+
+
+def _skipped_backward(process: Process, stance: Op, other: Op) -> bool:
+    stamps = [op.step or 0 for op in (*_repeats(process, stance.call, stance.index), stance)]
+    gaps = [after - before for before, after in pairwise(stamps)]
+    return bool(gaps) and gaps[-1] == 0 and all(gaps[:-1]) and 0 < stamps[-1] < (other.step or 0)
+
+
+def batches(process: Process, within: frozenset[tuple[str, int]] | None = None) -> int | None:
+    """The length of the loader that one of these loops draws from, or of the process's only loader."""
+    if within is None:
+        return process.loaders[0].batches if len(process.loaders) == 1 else None
+    for loader in process.loaders:
+        if any((frame.file, frame.line) in within for frame in loader.path[:3]):
+            return loader.batches
+    return None
+
+
+def loader_lengths(graph: Graph, conflict: Conflict) -> dict[int, int]:
+    """Each rank's length of the loader that feeds the loop in dispute."""
+    paths = [op.call.path for op in conflict.stances.values() if op is not None]
+    within = frozenset(loop for path in set(paths) for loop in loops(path) or ())
+    lengths = {rank: batches(process, within) for rank, process in graph.processes.items()}
+    if all(length is None for length in lengths.values()):
+        lengths = {rank: batches(process) for rank, process in graph.processes.items()}
+    return {rank: length for rank, length in lengths.items() if length is not None}
+
+
+def exited_early(call: Event | None, op: Op) -> bool:
+    """Whether an exit call stands inside a loop, or above the line that leads to the others' operation."""
+    if call is None or place(call.path) is None:
+        return False
+    if loops(call.path):
+        return True
+    for mine, theirs in zip(reversed(call.path), reversed(op.call.path), strict=False):
+        if mine != theirs:
+            return (mine.file, mine.function) == (theirs.file, theirs.function) and mine.line < theirs.line
+    return False

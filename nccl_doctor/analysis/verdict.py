@@ -1,0 +1,147 @@
+"""Gathers the roots of a job's waiting, and makes one verdict of those that are due."""
+
+from msgspec.structs import replace
+
+from ..model import Assessment, Job, Kind, Verdict, name_ranks
+from . import deaths, setup, unexplained, words
+from .absences import absences
+from .disputes import disputes, doubtful_disputes
+from .durations import Durations
+from .fates import Fate, exit_status
+from .graph import Graph
+from .positions import now, positions
+from .root import Root, sites
+
+# Where several kinds fit, the first of these is the verdict's.
+PRECEDENCE: tuple[Kind, ...] = (
+    "rank-died", "rank-frozen", "device-stall", "group-order", "uneven-steps", "p2p-mismatch",
+    "collective-mismatch", "rendezvous", "missing-rank", "network", "inconclusive",
+)  # fmt: skip
+NOTICEABLE = 2.0  # An absence shorter than this is not worth a mention beside another finding.
+
+
+def assess_all(jobs: list[Job]) -> Assessment:
+    """The assessment of a command that may have started several worlds, given oldest first."""
+    outcome = jobs[-1].outcome
+    if outcome.state == "running":
+        jobs = [job for job in jobs if any(process.ending is None for process in job.processes)] or [
+            Job(0, [], outcome=outcome)
+        ]
+    elif outcome.state == "exited" and outcome.status == 0:
+        # An attempt that failed was made good by a later one. Helpers with a world of one do not count.
+        largest = max(job.world_size for job in jobs)
+        jobs = [next(job for job in reversed(jobs) if job.world_size == largest)]
+    found = [assess(job) for job in reversed(jobs)]
+    worst = min(
+        found, key=lambda a: (a.verdict.kind == "healthy", a.silent, a.verdict.kind == "inconclusive")
+    )
+    due = [a.due_in for a in found if a.due_in is not None]
+    return replace(worst, due_in=min(due, default=None))
+
+
+def assess(job: Job) -> Assessment:
+    graph = Graph(job)
+    finished = all(standing.fate is Fate.FINISHED for standing in graph.standings.values())
+    roots = [] if finished and job.outcome.status == 0 else _roots(graph)
+    due = [root for root in roots if root.due_in <= 0]
+    paused = max((root.paused for root in roots if root.meetings), default=0.0)
+    due_in = min((root.due_in for root in roots if root.due_in > 0), default=None)
+    if not due:
+        return Assessment(_nothing_found(graph), paused=paused, due_in=due_in)
+    waits = frozenset(wait for root in due for meeting in root.meetings for wait in meeting.waits)
+    slow = [root for root in roots if root.due_in > 0 and root.is_absence and root.paused >= NOTICEABLE]
+    silent = not graph.meetings and due[0].finding.kind == "inconclusive"
+    return Assessment(_verdict(graph, due, slow), waits, paused, due_in, silent)
+
+
+def _roots(graph: Graph) -> list[Root]:
+    durations = Durations(graph)
+    crashed = deaths.crashed_ranks(graph, durations)
+    roots = deaths.crashes(graph, durations, crashed) + deaths.frozen(graph, durations)
+    if not roots and (wrong := setup.joining(graph, durations) or setup.group_order(graph, durations)):
+        return wrong + absences(
+            graph, durations, _named(wrong) | set(range(graph.job.world_size)) - graph.processes.keys()
+        )
+    # After a crash, ranks that leave are reacting to it.
+    leaving = {rank for rank, s in graph.standings.items() if crashed and s.fate is Fate.FINISHED}
+    roots += disputes(graph, durations, crashed | leaving)
+    named = _named(roots)
+    roots += unexplained.device_stalls(graph, durations, named) + absences(graph, durations, named)
+    if graph.job.outcome.state != "running":  # Nothing more will come due.
+        roots = roots if any(root.due_in <= 0 for root in roots) else []
+    return (
+        roots
+        or doubtful_disputes(graph, durations)
+        or unexplained.agreed(graph, durations)
+        or unexplained.silence(graph)
+    )
+
+
+def _named(roots: list[Root]) -> set[int]:
+    return {rank for root in roots for rank in root.finding.culprits}
+
+
+def _verdict(graph: Graph, due: list[Root], slow: list[Root]) -> Verdict:
+    due.sort(key=lambda root: (not root.finding.culprits, PRECEDENCE.index(root.finding.kind)))
+    findings = [root.finding for root in due]
+    main = findings[0]
+    culprits = {rank for finding in findings for rank in finding.culprits}
+    also = {rank for root in slow for rank in root.finding.culprits} - culprits
+    suspects = ({rank for finding in findings for rank in finding.suspects} | also) - culprits
+    heard = [rank for rank in (*sorted(culprits), *sorted(suspects)) if rank in graph.processes]
+    found = [site for rank in heard for site in sites(rank, now(graph, rank), "now")]
+    found += [site for root in due for site in root.sites]
+    distinct = {(site.rank, site.file, site.line): site for site in reversed(found)}
+    notes = (
+        [words.sentence(f"{words.verb(also, 'is', 'are')} absent too, but may only be slow")] if also else []
+    )
+    return Verdict(
+        kind=main.kind,
+        confidence=main.confidence,
+        summary=main.summary,
+        culprits=sorted(culprits),
+        suspects=sorted(suspects),
+        hosts=sorted({graph.processes[rank].host for rank in heard if rank in culprits or not culprits}),
+        cause=main.cause,
+        sites=[site for site in dict.fromkeys(found) if distinct[site.rank, site.file, site.line] == site],
+        why=main.why,
+        fix=main.fix,
+        positions=positions(graph, culprits, suspects),
+        findings=findings,
+        notes=[*notes, *graph.job.notes],
+    )
+
+
+def _nothing_found(graph: Graph) -> Verdict:
+    job, outcome = graph.job, graph.job.outcome
+    notes = list(job.notes)
+    if not job.processes and outcome.state != "running":
+        notes.append(
+            "No process of the job called torch.distributed.init_process_group, so no rank was watched."
+        )
+    if outcome.state == "running":
+        return Verdict(
+            kind="healthy", confidence="likely", summary="No stall: the job is running.", notes=notes
+        )
+    failed = {rank: s for rank, s in graph.standings.items() if s.fate not in (Fate.FINISHED, Fate.ALIVE)}
+    if outcome.state == "exited" and outcome.status == 0 and not failed:
+        left = [rank for rank, standing in graph.standings.items() if standing.fate is Fate.ALIVE]
+        notes += [words.sentence(f"{name_ranks(left)} outlived the command")] if left else []
+        return Verdict(kind="healthy", confidence="likely", summary="Healthy: the job finished.", notes=notes)
+    said = {
+        rank: f"raised {words.error(s.error)}"
+        if s.error
+        else words.ending(exit_status(graph.processes[rank]))
+        for rank, s in failed.items()
+    }
+    why = words.listed(f"{name_ranks(ranks)} {text}" for ranks, text in words.grouped(said))
+    return Verdict(
+        kind="inconclusive",
+        confidence="unknown",
+        summary="The job was interrupted before any stall showed."
+        if outcome.state == "interrupted"
+        else f"The job {words.ending(outcome.status)}, and no rank stands out as the cause.",
+        why=words.sentence(why) if why else "",
+        positions=positions(graph, set(), set()),
+        notes=notes,
+    )

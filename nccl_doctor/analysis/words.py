@@ -1,0 +1,99 @@
+"""Operations, places and exceptions as a person would say them."""
+
+import signal
+from collections.abc import Iterable
+from itertools import islice
+
+from ..model import Failure, Frame, Group, Job, Op, Process, format_ranks, name_ranks
+
+MAX_LISTED = 4
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + ("" if text.endswith(".") else ".")
+
+
+def listed(items: Iterable[str], separator: str = "; ") -> str:
+    shown = list(islice(items, MAX_LISTED + 1))
+    return separator.join(shown[:MAX_LISTED] + ["and so on"] * (len(shown) > MAX_LISTED))
+
+
+def verb(ranks: Iterable[int], one: str, several: str) -> str:
+    """`rank 2 is`, `ranks 0-1 are`."""
+    distinct = set(ranks)
+    return f"{name_ranks(distinct)} {one if len(distinct) == 1 else several}"
+
+
+def who(ranks: Iterable[int], processes: dict[int, Process]) -> str:
+    distinct = set(ranks)
+    process = processes.get(next(iter(distinct))) if len(distinct) == 1 else None
+    return name_ranks(distinct) + (f" (node {process.host}, pid {process.pid})" if process else "")
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def seconds(duration: float) -> str:
+    return f"{duration:.0f} s" if duration < 120 else f"{duration / 60:.0f} min"
+
+
+def group(of: Group) -> str:
+    if of.desc == "world":
+        return "world"
+    return f"group {of.desc or of.name[:8]} [{format_ranks(of.ranks)}]"
+
+
+def operation(op: Op, job: Job, details: bool = True) -> str:
+    call, of = op.call, job.groups[op.call.group]
+    if call.name == "init_process_group":
+        return call.name
+    if call.name == "new_group":
+        return f"new_group #{of.name[:8]} of [{format_ranks(of.ranks)}]"
+    text = call.name + (f" #{op.seq}" if op.seq else "")
+    if call.is_p2p:
+        peer = "any rank" if call.peer is None else f"rank {call.peer}"
+        text += f" {'to' if call.name == 'send' else 'from'} {peer}"
+        text += f", {call.lane}," if call.lane.startswith("tag") else ""
+    text += f" on {group(of)}"
+    if details and call.dtype and "barrier" not in call.name:
+        text += f", {call.dtype}{list(call.shape) if call.shape is not None else [call.numel]}"
+        text += f", {call.reduce_op}" if call.reduce_op not in (None, "sum") else ""
+        text += f", root {call.peer}" if call.peer is not None and not call.is_p2p else ""
+    return text
+
+
+def at(frame: Frame | None) -> str:
+    """` at train.py:41`, or nothing."""
+    return "" if frame is None else f" at {frame.file.rpartition('/')[2]}:{frame.line}"
+
+
+def error(failure: Failure) -> str:
+    message = failure.message.strip().partition("\n")[0]
+    if message.startswith("[/"):  # Gloo begins with its own source file.
+        message = message.partition("] ")[2].partition(". This is")[0]
+    message = message if len(message) <= 160 else message[:157] + "..."
+    return (
+        f"{failure.type} ({message.rstrip('.') if len(message) < 160 else message})"
+        if message
+        else failure.type
+    )
+
+
+def ending(status: int | None) -> str:
+    if status is None:
+        return "vanished without finishing"
+    if status >= 0:
+        return f"exited with status {status}"
+    try:
+        return f"was killed by {signal.Signals(-status).name}"
+    except ValueError:
+        return f"was killed by signal {-status}"
+
+
+def grouped(texts: dict[int, str]) -> list[tuple[list[int], str]]:
+    """Ranks that the same text describes, fewest first."""
+    ranks: dict[str, list[int]] = {}
+    for rank, text in sorted(texts.items()):
+        ranks.setdefault(text, []).append(rank)
+    return sorted(((found, text) for text, found in ranks.items()), key=lambda pair: len(pair[0]))

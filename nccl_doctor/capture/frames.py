@@ -1,0 +1,78 @@
+"""Numbers a snapshot's frames, adding what only the job's own node can read: their source."""
+
+import ast
+import linecache
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from ..probe.origins import RUNTIME, origin
+from ..rundir import StoredFrame
+
+MAX_SOURCE = 160
+
+RawFrame = Sequence[Any]  # file, line, function
+
+
+class Interpreter(NamedTuple):
+    """Where a process's Python keeps what is not the user's."""
+
+    cwd: str
+    stdlib: str
+    runtime_dirs: Sequence[str]
+
+
+class Sources:
+    """Kept from one snapshot to the next, so that a file is read once."""
+
+    def __init__(self) -> None:
+        self._loops: dict[str, list[tuple[int, int]] | None] = {}
+
+    def text(self, file: str, line: int) -> str:
+        return linecache.getline(file, line).strip()[:MAX_SOURCE] if os.path.isfile(file) else ""
+
+    def loops(self, file: str, line: int) -> tuple[int, ...] | None:
+        if file not in self._loops:
+            self._loops[file] = _find_loops(file)
+        spans = self._loops[file]
+        return None if spans is None else tuple(first for first, last in spans if first <= line <= last)
+
+
+def _find_loops(file: str) -> list[tuple[int, int]] | None:
+    text = "".join(linecache.getlines(file)) if os.path.isfile(file) else ""
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+    loops = [node for node in ast.walk(tree) if isinstance(node, ast.For | ast.While)]
+    return sorted((loop.lineno, loop.body[-1].end_lineno or loop.lineno) for loop in loops) if text else None
+
+
+class FrameTable:
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._positions: dict[tuple[str, int, str], int] = {}
+        self.frames: list[StoredFrame] = []
+
+    def add(self, frames: Iterable[RawFrame], interpreter: Interpreter) -> list[int]:
+        positions = []
+        for file, line, function in frames:
+            if "/_nccl_doctor_probe/" in file:
+                continue
+            if not file.startswith("<"):
+                file = os.path.normpath(os.path.join(interpreter.cwd, file))
+            key = (file, line, function)
+            if key not in self._positions:
+                self._positions[key] = len(self.frames)
+                self.frames.append(self._describe(file, line, function, interpreter))
+            positions.append(self._positions[key])
+        return positions
+
+    def _describe(self, file: str, line: int, function: str, interpreter: Interpreter) -> StoredFrame:
+        whose: Any = origin(file, interpreter.stdlib, interpreter.runtime_dirs)
+        loops = None if whose == RUNTIME else self._sources.loops(file, line)
+        return StoredFrame(_printable(file), line, function, whose, self._sources.text(file, line), loops)
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="replace").decode()

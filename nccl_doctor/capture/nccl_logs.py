@@ -1,0 +1,49 @@
+"""Collects NCCL's node-local log files into the run directory, and picks out their warnings."""
+
+import os
+from pathlib import Path
+
+from ..rundir import NodeDir, private
+
+PATTERN = "nccl.%h.%p.log"
+CHUNK = 4 << 20  # Per file and tick, so that a flood of log lines cannot starve the agent's other work.
+
+
+class NcclLogs:
+    def __init__(self, local: Path, node: NodeDir) -> None:
+        self._local = local
+        self._node = node
+        self._offsets: dict[str, int] = {}
+
+    def collect(self, names: list[str], last: bool = False) -> None:
+        for name in names:
+            if name.startswith("nccl."):
+                while self._copy(name, last) and last:
+                    pass
+
+    def _copy(self, name: str, last: bool) -> bool:
+        size = os.stat(self._local / name).st_size
+        offset = self._offsets.get(name, 0)
+        if size == offset:
+            return False
+        if size < offset:  # NCCL truncates the file when a pid comes round again.
+            offset = 0
+        with open(self._local / name, "rb") as file:
+            data = os.pread(file.fileno(), CHUNK, offset)
+        if b"\n" in data or not (last or len(data) == CHUNK):
+            data = data[: data.rfind(b"\n") + 1]
+        if not data:
+            return False
+        self._node.nccl.mkdir(0o700, exist_ok=True)
+        _append(self._node.nccl / name, data)
+        self._offsets[name] = offset + len(data)
+        if b" NCCL WARN " in data:
+            _append(
+                self._node.warnings, b"".join(x + b"\n" for x in data.splitlines() if b" NCCL WARN " in x)
+            )
+        return True
+
+
+def _append(path: Path, data: bytes) -> None:
+    with open(path, "ab", opener=private) as file:
+        file.write(data)

@@ -1,0 +1,135 @@
+"""Follows one process's probe files."""
+
+import contextlib
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from ..probe import layout
+from ..rundir import StoredCall
+from .exits import ExitWatch
+
+# A longer gap between ticks means that the agent itself did not run, as when the whole node was suspended.
+MAX_TICK = 2.0
+MAX_EVENTS = 16
+
+
+class Probed:
+    def __init__(self, journal: Path) -> None:
+        self.stem = journal.with_suffix("")
+        self.name = self.stem.name
+        self.pid = int(self.name.partition("-")[0])
+        self.exit = ExitWatch(self.pid)
+        self.hello: dict[str, Any] = {}
+        self.join: dict[str, Any] | None = None
+        self.groups: dict[int, dict[str, Any]] = {}
+        self.values: dict[str, dict[int, Any]] = {"signature": {}, "path": {}, "error": {}}
+        self.events: list[dict[str, Any]] = []
+        self.loaders: dict[int, int] = {}
+        self.status: dict[str, Any] = {}
+        self.timeout: float | None = None
+        self.calls = self.steps = self.backwards = 0
+        self.polled = 0.0
+        self.marks: dict[int, int] = {}
+        self.quiet: dict[int, float] = {}
+        self._offset = 0
+        self._completed: list[Any] = []
+        self._completions = 0
+        self._ticked = time.monotonic()
+
+    @property
+    def alive(self) -> bool:
+        return self.exit.ended is None
+
+    def tick(self) -> None:
+        if not self.alive:
+            return
+        self.exit.poll()
+        self._read_journal()
+        self._read_status()
+        marks = self._read_header()
+        now = time.monotonic()
+        passed, self._ticked = min(now - self._ticked, MAX_TICK), now
+        self.quiet = {
+            thread: self.quiet[thread] + passed if self.marks.get(thread) == mark else 0.0
+            for thread, mark in marks.items()
+        }
+        self.marks = marks
+
+    def read_calls(self) -> list[StoredCall]:
+        """The ring and what was kept beside it, oldest first."""
+        data = self._read_ring(layout.RING_AT, layout.SIZE - layout.RING_AT)
+        for _ in range(3):  # Two equal reads cannot hold a half-written record.
+            previous, data = data, self._read_ring(layout.RING_AT, layout.SIZE - layout.RING_AT)
+            if data == previous:
+                break
+        self._read_journal()
+        # Pinned records come last in the file, so they replace older copies of themselves.
+        rows = {row[0]: row for row in layout.RECORD.iter_unpack(data) if row[0]}
+        return [
+            StoredCall(*row[:-2], layout.STATES[row[-2]], layout.WAITS[row[-1]])  # type: ignore[call-arg]
+            for _, row in sorted(rows.items())
+            if row[10] in self.values["signature"]
+        ]
+
+    def _read_ring(self, offset: int, size: int) -> bytes:
+        with (
+            contextlib.suppress(OSError),
+            open(self.stem.with_suffix(layout.RING), "rb", buffering=0) as file,
+        ):
+            data = os.pread(file.fileno(), size, offset)
+            if len(data) == size:
+                return data
+        return b""
+
+    def _read_header(self) -> dict[int, int]:
+        data = self._read_ring(0, layout.RING_AT)
+        if not data:
+            return {}
+        self.calls, self.steps, self.backwards, self.polled = layout.HEADER.unpack_from(data)
+        marks = layout.MARK.iter_unpack(data[layout.MARKS_AT :])
+        return {thread: mark + self._completions for thread, mark in marks if mark}
+
+    def _read_status(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            self.status = json.loads(self.stem.with_suffix(layout.STATUS).read_bytes())
+        # On NCCL the host may be silent while its device works through the queue. That is progress too.
+        completed = [c["completed"] for c in self.status.get("counters", ()) if c["backend"] == "nccl"]
+        if completed != self._completed:
+            self._completed = completed
+            self._completions += 1
+
+    def _read_journal(self) -> None:
+        with contextlib.suppress(OSError), open(self.stem.with_suffix(layout.JOURNAL), "rb") as file:
+            file.seek(self._offset)
+            data = file.read()
+            whole = data[: data.rfind(b"\n") + 1]
+            self._offset += len(whole)
+            for line in whole.splitlines():
+                with contextlib.suppress(ValueError, KeyError):
+                    self._learn(json.loads(line))
+
+    def _learn(self, entry: dict[str, Any]) -> None:
+        match entry["fact"]:
+            case "hello":
+                self.hello = entry
+            case "join":
+                self.join = entry
+            case "value":
+                self.values[entry["sort"]][entry["number"]] = entry["value"]
+            case "group":
+                self.groups[entry["number"]] = entry
+                self._note_timeout(entry["timeout"])
+            case "timeout":
+                self.groups[entry["group"]]["timeout"] = entry["seconds"]
+                self._note_timeout(entry["seconds"])
+            case "loader":
+                self.loaders[entry["path"]] = entry["batches"]
+            case _:
+                self.events = [*self.events[-MAX_EVENTS:], entry]
+
+    def _note_timeout(self, seconds: float | None) -> None:
+        if seconds:
+            self.timeout = min(seconds, self.timeout or seconds)

@@ -1,0 +1,149 @@
+"""Turns the processes of a node's snapshot into the model's."""
+
+import hashlib
+
+from ..model import (
+    Call,
+    Counters,
+    Ending,
+    Event,
+    Failure,
+    Frame,
+    Group,
+    Loader,
+    Op,
+    Process,
+    Sample,
+    Stack,
+    State,
+    Wait,
+)
+from ..rundir import Snapshot, StoredCall, StoredGroup, StoredProcess
+
+
+class Shared:
+    """Values that many ranks have in common, kept once."""
+
+    def __init__(self) -> None:
+        self.groups: dict[str, Group] = {}
+        self.calls: dict[Call, Call] = {}
+        self.numbers: dict[int, int] = {}
+
+    def number(self, value: int) -> int:
+        return self.numbers.setdefault(value, value)
+
+
+def read_processes(snapshot: Snapshot, shared: Shared) -> list[tuple[StoredProcess, Process]]:
+    frames = [Frame(f.file, f.line, f.function, f.origin, f.source, f.loops) for f in snapshot.frames]
+    return [
+        (stored, _Reader(snapshot.host, frames, stored, shared).process()) for stored in snapshot.processes
+    ]
+
+
+class _Reader:
+    def __init__(self, host: str, frames: list[Frame], stored: StoredProcess, shared: Shared) -> None:
+        self._host = host
+        self._frames = frames
+        self._stored = stored
+        self._shared = shared
+        self._groups = {group.number: self._group(group) for group in stored.groups}
+        self._paths = {number: self._lookup(path) for number, path in stored.paths.items()}
+        self._errors = {number: self._failure(number) for number in stored.errors}
+        self._calls: dict[tuple[int, ...], Call] = {}
+
+    def process(self) -> Process:
+        stored = self._stored
+        join = stored.join
+        return Process(
+            host=self._host,
+            pid=stored.pid,
+            rank=join.rank if join and join.rank >= 0 else None,
+            world_size=join.size if join and join.size > 0 else None,
+            address=join.address if join else "",
+            joined=join is not None,
+            ops=[self._op(call) for call in stored.calls],
+            groups=list(self._groups.values()),
+            counters=[
+                Counters(
+                    self._groups[c.group],
+                    c.backend,
+                    c.enqueued,
+                    c.completed,
+                    stored.counted_calls,
+                    stored.responsive,
+                )
+                for c in stored.counters
+            ],
+            events=[
+                Event(e.fact, e.time, self._errors.get(e.error), self._paths.get(e.path, ()), e.code)
+                for e in stored.events
+            ],
+            ending=None if stored.ended is None else Ending(stored.ended, stored.status),
+            samples=[
+                Sample(
+                    s.time,
+                    s.state,
+                    s.cpu,
+                    s.calls,
+                    tuple(Stack(self._lookup(t.frames), t.thread, t.holds_gil) for t in s.stacks),
+                )
+                for s in stored.samples
+            ],
+            workers=[_Reader(self._host, self._frames, w, self._shared).process() for w in stored.workers],
+            quiet=stored.quiet,
+            steps=stored.steps,
+            in_backward=stored.in_backward,
+            loaders=[Loader(self._paths.get(path, ()), batches) for path, batches in stored.loaders.items()],
+            unresponsive=join is not None and not stored.responsive,
+        )
+
+    def _lookup(self, positions: list[int]) -> tuple[Frame, ...]:
+        return tuple(self._frames[position] for position in positions)
+
+    def _failure(self, number: int) -> Failure | None:
+        failure = None
+        for link in reversed(self._stored.errors[number]):
+            failure = Failure(link.type, link.message, self._lookup(link.frames), failure)
+        return failure
+
+    def _group(self, stored: StoredGroup) -> str:
+        size = stored.size if stored.size > 0 or not self._stored.join else self._stored.join.size
+        ranks = range(max(size, 0)) if stored.ranks is None else tuple(stored.ranks)
+        members = hashlib.blake2b(repr(ranks).encode(), digest_size=8).hexdigest()
+        key = f"{stored.generation}/{stored.name}/{members}"
+        known = self._shared.groups.get(key)
+        if known is None or (known.timeout is None and stored.timeout is not None):
+            desc = "" if stored.desc in (None, "undefined") else str(stored.desc)
+            self._shared.groups[key] = Group(
+                key, stored.name, ranks, desc=desc, generation=stored.generation, timeout=stored.timeout,
+                eager=stored.eager,
+            )  # fmt: skip
+        return key
+
+    def _op(self, stored: StoredCall) -> Op:
+        number = self._shared.number
+        return Op(
+            self._call(stored),
+            number(stored.index),
+            number(stored.seq) or None,
+            State(stored.state),
+            Wait(stored.wait),
+            number(stored.waited_at) or None,
+            number(stored.ticket) or None,
+            number(stored.batch) or None,
+            number(stored.step),
+            self._errors.get(stored.failure or stored.handling),
+            stored.called_at,
+            stored.ended_at or None,
+        )
+
+    def _call(self, stored: StoredCall) -> Call:
+        key = (stored.signature, stored.path, stored.numel, stored.thread)
+        if key not in self._calls:
+            s = self._stored.signatures[stored.signature]
+            call = Call(
+                s.name, self._groups[s.group], s.backend, s.lane, s.peer, s.dtype, s.shape, stored.numel,
+                s.reduce_op, s.sync, stored.thread, self._paths.get(stored.path, ()),
+            )  # fmt: skip
+            self._calls[key] = self._shared.calls.setdefault(call, call)
+        return self._calls[key]

@@ -1,0 +1,1 @@
+"""Starts the job, watches it, and ends it."""

@@ -1,0 +1,91 @@
+"""The job's processes on this node. They are known by descent from this process, never by name."""
+
+import ctypes
+import errno
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
+
+from ..errors import DoctorError
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """torchrun puts each rank in a session of its own. This keeps them our descendants when it dies."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
+class JobProcesses:
+    def __init__(self, command: list[str], environment: dict[str, str], ours: Callable[[], set[int]]) -> None:
+        """`ours` gives the pids of the launcher's own helpers, which are no part of the job."""
+        self._ours = ours
+        self.status: int | None = None
+        """The exit code, or minus the signal's number."""
+        try:
+            # Same process group, terminal and descriptors as it would have had without us.
+            self._child = subprocess.Popen(command, env=environment, close_fds=False)
+        except OSError as error:
+            missing = error.errno == errno.ENOENT
+            reason = "command not found" if missing else error.strerror
+            raise DoctorError(f"cannot run {command[0]}: {reason}", 127 if missing else 126) from error
+
+    def poll(self) -> int | None:
+        """Reap whatever has ended, adopted orphans included."""
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._child.pid:
+                    self.status = self._child.returncode = os.waitstatus_to_exitcode(ended[1])
+        return self.status
+
+    def signal(self, number: int) -> None:
+        if self.poll() is None:
+            os.kill(self._child.pid, number)
+
+    def remaining(self) -> list[psutil.Process]:
+        self.poll()
+        ours = self._ours()
+        found = []
+        for child in psutil.Process().children():
+            with suppress(psutil.Error):
+                found += [] if child.pid in ours else [child, *child.children(recursive=True)]
+        return [process for process in found if _is_running(process)]
+
+    def signal_all(self, *numbers: int) -> None:
+        for process in self.remaining():
+            with suppress(psutil.Error):  # psutil checks that the pid is still the same process.
+                for number in numbers:
+                    process.send_signal(number)
+
+    def wait_all(self, seconds: float, give_up: Callable[[], bool] = bool) -> bool:
+        deadline = time.monotonic() + seconds
+        while self.remaining():
+            if time.monotonic() >= deadline or give_up():
+                return False
+            time.sleep(0.05)
+        self.poll()
+        return True
+
+    def end(self, grace: float, give_up: Callable[[], bool] = bool) -> list[int]:
+        """SIGTERM, then SIGKILL. Returns the pids that outlived even that, as one in D state can."""
+        if grace > 0:
+            self.signal_all(signal.SIGTERM, signal.SIGCONT)
+            self.wait_all(grace, give_up)
+        for _ in range(10):  # A process may fork between the listing and the signal.
+            self.signal_all(signal.SIGKILL)
+            if self.wait_all(0.5):
+                break
+        return [process.pid for process in self.remaining()]
+
+
+def _is_running(process: psutil.Process) -> bool:
+    try:
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False

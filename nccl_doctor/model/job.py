@@ -1,0 +1,222 @@
+"""What the evidence says about one attempt of a job. Anything that evidence may lack can be None or empty.
+
+Times are seconds on the clock of the process's own host, and are comparable on that host only.
+"""
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import Literal
+
+from msgspec import Struct, field
+
+MAIN_THREAD = 0
+"""Stands for the main thread, and for the native threads that work for it, such as autograd's."""
+
+Origin = Literal["user", "library", "runtime"]
+
+
+class Frame(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    file: str
+    line: int
+    function: str
+    origin: Origin = "user"
+    source: str = ""
+    loops: tuple[int, ...] | None = None
+    """First lines of the loops around this line in its function; None if the source was not readable."""
+
+
+class Stack(Struct, frozen=True, omit_defaults=True):
+    frames: tuple[Frame, ...]
+    """Innermost first, as everywhere."""
+    thread: int = MAIN_THREAD
+    holds_gil: bool = False
+
+
+class Sample(Struct, frozen=True, omit_defaults=True):
+    """One look at a live process."""
+
+    time: float
+    state: str = "S"
+    """The main thread's letter in /proc: R, S, D, T and so on."""
+    cpu: float = 0.0
+    """CPU seconds that the main thread has used."""
+    calls: int = 0
+    stacks: tuple[Stack, ...] = ()
+
+
+class Failure(Struct, frozen=True, omit_defaults=True):
+    """A Python exception."""
+
+    type: str
+    message: str = ""
+    frames: tuple[Frame, ...] = ()
+    cause: "Failure | None" = None
+
+
+class Group(Struct, frozen=True, omit_defaults=True):
+    id: str
+    """Equal on all ranks that agree on the group's name and members."""
+    name: str
+    ranks: Sequence[int]
+    """The global ranks that are known, in the group's own order."""
+    size: int | None = None
+    """Set where it is known that `ranks` is partial."""
+    desc: str = ""
+    aliases: tuple[str, ...] = ()
+    generation: int = 1
+    """Counts init_process_group calls, since names start again with each."""
+    timeout: float | None = None
+    eager: bool = False
+    """Made by splitting the world's communicator, in which ranks outside the group take part too."""
+
+
+class Call(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """What was asked for, and from where. Repeated operations share one Call."""
+
+    name: str
+    group: str
+    backend: str = ""
+    lane: str = ""
+    """Messages between two ranks pair off in order within one lane: a gloo tag, an NCCL communicator."""
+    peer: int | None = None
+    """The root or the other end, as a global rank."""
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+    numel: int | None = None
+    reduce_op: str | None = None
+    sync: bool = False
+    thread: int = MAIN_THREAD
+    path: tuple[Frame, ...] = ()
+
+    @property
+    def is_p2p(self) -> bool:
+        return self.name in ("send", "recv")
+
+    @property
+    def is_creation(self) -> bool:
+        return self.name in ("init_process_group", "new_group")
+
+
+class State(Enum):
+    CALLED = "called"
+    """The host is still inside the call, as while NCCL sets up a communicator."""
+    ENQUEUED = "enqueued"
+    """Known to be unfinished."""
+    COMPLETED = "completed"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+
+
+class Wait(Enum):
+    NONE = "none"
+    UNSEEN = "unseen"
+    """Any wait happens in native code, where the probe cannot see it."""
+    POLLED = "polled"
+    BLOCKED = "blocked"
+    """The host is inside wait() now."""
+    ASKED = "asked"
+    """wait() has returned. On NCCL that only makes the stream wait."""
+
+
+class Op(Struct, eq=False, gc=False, omit_defaults=True):
+    call: Call
+    index: int
+    """Its place among the process's operations, from 1. A jump is a gap in the history."""
+    seq: int | None = None
+    """Counts collectives per group, and messages per directed pair and lane, from 1."""
+    state: State = State.UNKNOWN
+    wait: Wait = Wait.UNSEEN
+    waited_at: int | None = None
+    """Operations from this index on were called after the wait for this one."""
+    ticket: int | None = None
+    """Its number in Counters."""
+    batch: int | None = None
+    step: int | None = None
+    """Backward passes begun by then."""
+    error: Failure | None = None
+    """What it raised if it FAILED; otherwise the exception that was in flight when it was called."""
+    called_at: float | None = None
+    ended_at: float | None = None
+
+
+class Counters(Struct, frozen=True):
+    """The Flight Recorder's status for one group: the tickets last enqueued and last completed, or -1."""
+
+    group: str
+    backend: str
+    enqueued: int
+    completed: int
+    calls: int
+    """How many operations the process had called when this was read."""
+    fresh: bool = True
+
+
+class Event(Struct, frozen=True, omit_defaults=True):
+    kind: Literal["crash", "raised", "handling", "exit", "leave", "finished", "timeout", "link-error"]
+    """`crash` is an uncaught exception, `raised` one out of a backward pass, and `handling` one in flight.
+    `exit` is an exit call, `leave` the destruction of the world, and `finished` the program's end."""
+    time: float | None = None
+    error: Failure | None = None
+    path: tuple[Frame, ...] = ()
+    code: int | None = None
+    cited: str = ""
+    """The file and line of evidence that it came from."""
+
+
+class Ending(Struct, frozen=True):
+    time: float | None = None
+    status: int | None = None
+    """The exit code, or minus the signal's number."""
+
+
+class Loader(Struct, frozen=True):
+    path: tuple[Frame, ...]
+    batches: int
+
+
+class Process(Struct, eq=False, omit_defaults=True):
+    host: str
+    pid: int
+    rank: int | None = None
+    world_size: int | None = None
+    address: str = ""
+    """Where it went to meet the others."""
+    joined: bool = True
+    """Whether it called init_process_group."""
+    ops: list[Op] = []
+    groups: list[str] = []
+    """Every group that it created or is creating, in order, whether or not it is a member."""
+    counters: list[Counters] = []
+    events: list[Event] = []
+    ending: Ending | None = None
+    samples: list[Sample] = []
+    workers: "list[Process]" = []
+    quiet: dict[int, float] = {}
+    """For each thread, the seconds since it last made a call or saw one finish."""
+    steps: int = 0
+    in_backward: bool = False
+    loaders: list[Loader] = []
+    unresponsive: bool = False
+    """The probe's thread does not get to run, as when another thread holds the GIL."""
+
+
+class Outcome(Struct, frozen=True):
+    """How the job as a whole stands."""
+
+    state: Literal["running", "exited", "interrupted"] = "running"
+    status: int | None = None
+    patience: float = 30.0
+    """How long a rank may be absent before that is a finding."""
+    explicit: bool = False
+    """The user chose `patience`."""
+
+
+class Job(Struct, eq=False):
+    world_size: int
+    processes: list[Process]
+    groups: dict[str, Group] = {}
+    launched: int | None = None
+    """How many ranks a launcher is known to have started, heard from or not."""
+    outcome: Outcome = field(default_factory=Outcome)
+    notes: list[str] = []
+    """What the evidence lacks."""

@@ -1,0 +1,24 @@
+"""Sets of ranks as people write them."""
+
+from collections.abc import Iterable
+
+MAX_RUNS = 12
+
+
+def format_ranks(ranks: Iterable[int]) -> str:
+    """`0-1,3`. A long list is cut short, and says how many it holds."""
+    ordered = sorted(set(ranks))
+    runs: list[list[int]] = []
+    for rank in ordered:
+        if runs and runs[-1][1] == rank - 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    text = ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs[:MAX_RUNS])
+    return text if len(runs) <= MAX_RUNS else f"{text},... ({len(ordered)} in all)"
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """`rank 2`, or `ranks 0-1,3`."""
+    distinct = set(ranks)
+    return f"rank{'s' if len(distinct) != 1 else ''} {format_ranks(distinct)}"

@@ -1,0 +1,195 @@
+"""Records joining a world, and making and destroying groups."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from . import groups, layout
+from . import recorder as probe
+from .guard import safely, wrap
+from .ring import Record
+
+Arguments = dict[str, Any]
+# Runs before torch's function. What it returns runs after it, with the result or the exception.
+Before = Callable[[Arguments], "Callable[[Any, BaseException | None], None] | None"]
+
+
+class Creation:
+    def __init__(self, c10d: Any, become_rank: Callable[[], probe.Recorder]) -> None:
+        self._c10d = c10d
+        self._become_rank = become_rank
+        self._worlds: Counter[int] = Counter()
+        self._size = 0
+        self._world = 0  # The world's number in the journal, while init_process_group runs.
+        self._count = 0
+
+    def install(self) -> None:
+        self._around("init_process_group", self._join)
+        self._around("_new_process_group_helper", self._create)
+        self._around("split_group", self._split)
+        self._around("destroy_process_group", self._destroy)
+
+    def _around(self, name: str, before: Before) -> None:
+        def make(original: Any) -> Any:
+            signature = inspect.signature(original)
+
+            def begin(args: Any, kwargs: Any) -> Any:
+                bound = signature.bind(*args, **kwargs)
+                bound.apply_defaults()
+                return before(bound.arguments)
+
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                after = safely(begin, args, kwargs)
+                if after is None:
+                    return original(*args, **kwargs)
+                try:
+                    result = original(*args, **kwargs)
+                except BaseException as error:
+                    safely(after, None, error)
+                    raise
+                safely(after, result, None)
+                return result
+
+            return wrapper
+
+        wrap(self._c10d, name, make)
+
+    def _join(self, arguments: Arguments) -> Any:
+        if self._c10d.is_initialized() or arguments["backend"] == "fake":
+            return None
+        recorder = self._become_rank()
+        rank, size, address = _identity(arguments)
+        self._worlds[size] += 1
+        self._size = size
+        recorder.journal.write("join", rank=rank, size=size, address=address)
+        self._world = self._declare(recorder, "0", None, arguments["timeout"], desc="world")
+        record = _begin(recorder, "init_process_group", self._world)
+
+        def after(_: Any, error: BaseException | None) -> None:
+            self._world = 0
+            _end(recorder, record, error)
+            if error is None and (rank, size) != (self._c10d.get_rank(), self._c10d.get_world_size()):
+                self._size = self._c10d.get_world_size()
+                recorder.journal.write("join", rank=self._c10d.get_rank(), size=self._size, address=address)
+
+        return after
+
+    def _create(self, arguments: Arguments) -> Any:
+        recorder = probe.active
+        if recorder is None or arguments["backend"] == "fake":
+            return None
+        ranks: Sequence[int] = list(arguments["global_ranks_in_group"])
+        record = None
+        if self._world:
+            group = self._world
+            recorder.journal.write("timeout", group=group, seconds=arguments["timeout"].total_seconds())
+        else:
+            eager = getattr(self._c10d._get_default_group(), "bound_device_id", None) is not None
+            name, desc = arguments["group_name"], arguments.get("group_desc")
+            group = self._declare(recorder, name, ranks, arguments["timeout"], desc, eager)
+            if eager or self._c10d.get_rank() in ranks:
+                record = _begin(recorder, "new_group", group)
+
+        def after(result: Any, error: BaseException | None) -> None:
+            if record is not None:
+                _end(recorder, record, error)
+            pg = result[0] if isinstance(result, tuple) else result
+            if isinstance(pg, self._c10d.ProcessGroup):
+                groups.register(recorder, pg, group, ranks or range(pg.size()))
+
+        return after
+
+    def _split(self, arguments: Arguments) -> Any:
+        recorder = probe.active
+        if recorder is None:
+            return None
+
+        def after(pg: Any, _: BaseException | None) -> None:
+            if isinstance(pg, self._c10d.ProcessGroup):
+                self.adopt(recorder, pg)
+
+        return after
+
+    def adopt(self, recorder: probe.Recorder, pg: Any) -> None:
+        """Take in a group that was made by some other route than new_group."""
+        recorder.groups[pg.group_name] = {}
+        ranks = self._c10d.get_process_group_ranks(pg)
+        group = self._declare(recorder, pg.group_name, ranks, None, getattr(pg, "group_desc", None))
+        groups.register(recorder, pg, group, ranks)
+
+    def _destroy(self, arguments: Arguments) -> Any:
+        recorder = probe.active
+        if recorder is None or not self._c10d.is_initialized():
+            return None
+        group = arguments["group"]
+        if group is not None and group is not self._c10d._get_default_group():
+            return lambda *_: recorder.groups.pop(group.group_name, None)
+        error = sys.exc_info()[1]
+        with recorder.lock:
+            handling = recorder.number_error(error) if error else 0
+            recorder.journal.write("leave", path=recorder.paths.number(sys._getframe()), error=handling)
+        return lambda *_: recorder.groups.clear()
+
+    def _declare(
+        self,
+        recorder: probe.Recorder,
+        name: str,
+        ranks: Sequence[int] | None,
+        timeout: Any,
+        desc: str | None = None,
+        eager: bool = False,
+    ) -> int:
+        with recorder.lock:
+            self._count += 1
+            recorder.journal.write(
+                "group",
+                number=self._count,
+                name=name,
+                generation=self._worlds[self._size],
+                ranks=ranks,
+                size=len(ranks) if ranks else self._size,
+                desc=desc,
+                eager=eager,
+                timeout=timeout and timeout.total_seconds(),
+                path=recorder.paths.number(sys._getframe()),
+            )
+            return self._count
+
+
+def _identity(arguments: Arguments) -> tuple[int, int, str]:
+    """Rank, world size and meeting point, found as torch's rendezvous will find them; -1 if unknown."""
+    url = urlsplit(arguments["init_method"] or "env://")
+    query = parse_qs(url.query)
+
+    def find(name: str) -> int:
+        with contextlib.suppress(ValueError, TypeError):
+            given = int(arguments[name])
+            return given if given >= 0 else int(query.get(name, [os.environ.get(name.upper(), "")])[0])
+        return -1
+
+    if arguments["store"] is not None:
+        address = ""
+    elif url.scheme == "env":
+        address = f"{os.environ.get('MASTER_ADDR', '')}:{os.environ.get('MASTER_PORT', '')}"
+    else:
+        address = url.netloc.rpartition("@")[2] + url.path
+    return find("rank"), find("world_size"), address
+
+
+def _begin(recorder: probe.Recorder, name: str, group: int) -> Record:
+    record = Record()
+    with recorder.lock:
+        value = {"name": name, "group": group, "sync": True}
+        record.signature = recorder.journal.number("signature", (name, group), value, sys.maxsize)
+    return recorder.begin(record)
+
+
+def _end(recorder: probe.Recorder, record: Record, error: BaseException | None) -> None:
+    recorder.settle(record, layout.FAILED if error else layout.COMPLETED, error)

@@ -1,0 +1,58 @@
+"""Keeps the probe's faults and frames out of the job."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def safely(function: Callable[..., T], *args: Any) -> T | None:
+    """Call the probe's own code. A fault in it costs detail, never the job."""
+    try:
+        return function(*args)
+    except Exception:
+        return None
+
+
+def wrap(owner: Any, name: str, make: Callable[[Any], Any]) -> None:
+    """Replace `owner.name` by `make(original)`, if this version of torch has it."""
+    with contextlib.suppress(Exception):
+        original = getattr(owner, name)
+        wrapper = make(original)
+        setattr(owner, name, functools.update_wrapper(wrapper, original))
+
+
+def hide_from_dynamo(torch: Any) -> None:
+    """Stop torch.compile from tracing the probe after a graph break. What the probe calls is unaffected."""
+    frames = torch._C._dynamo.eval_frame
+    for code in _probe_code():
+        if hasattr(frames, "set_code_exec_strategy"):
+            actions = frames._FrameAction
+            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT))
+        else:
+            frames.skip_code(code)
+
+
+def _probe_code() -> Iterator[types.CodeType]:
+    for name, module in list(sys.modules.items()):
+        if not name.startswith(f"{__package__}."):
+            continue
+        for value in list(vars(module).values()):
+            if getattr(value, "__module__", None) != name:
+                continue
+            for member in vars(value).values() if isinstance(value, type) else [value]:
+                if isinstance(member, types.FunctionType):
+                    yield from _with_nested(member.__code__)
+
+
+def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _with_nested(constant)

@@ -1,0 +1,56 @@
+"""Puts the probe in place, in two stages: when torch.distributed is imported, and when a world is joined."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from . import calls, endings, node, training, waits
+from . import recorder as probe
+from .creation import Creation
+from .guard import hide_from_dynamo, safely
+from .poller import Poller
+from .ring import Ring
+
+
+def install(c10d: Any) -> None:
+    """Runs halfway through `import torch`, so it touches nothing of torch but this module."""
+    hooked = False
+
+    def become_rank() -> probe.Recorder:
+        nonlocal hooked
+        torch = sys.modules["torch"]
+        if not hooked:
+            hooked = True
+            safely(hide_from_dynamo, torch)
+            safely(calls.install, torch, creation.adopt)
+            safely(waits.install, torch.distributed)
+            safely(training.install, torch)
+            safely(_start_recorder_quietly, torch)
+        recorder = probe.start()
+        if recorder.ring is None:
+            recorder.ring = Ring(recorder.stem)
+            probe.active = recorder
+            safely(node.admit_agent, recorder.local)
+            safely(Poller(recorder).start)
+        return recorder
+
+    creation = Creation(c10d, become_rank)
+    recorder = probe.start_unless_worker()
+    os.register_at_fork(after_in_child=probe.forget)
+    creation.install()
+    endings.install()
+    if recorder is not None:
+        safely(node.admit_agent, recorder.local)
+
+
+def _start_recorder_quietly(torch: Any) -> None:
+    """NCCL's dumps need the buffer size under its old name too, and gloo's recorder would warn of that."""
+    old, new = "TORCH_NCCL_TRACE_BUFFER_SIZE", "TORCH_FR_BUFFER_SIZE"
+    if old in os.environ and os.environ[old] == os.environ.get(new):
+        os.unsetenv(old)
+        try:
+            torch._C._distributed_c10d._dump_fr_trace_json(False, False)
+        finally:
+            os.putenv(old, os.environ[old])

@@ -1,0 +1,43 @@
+"""A process's append-only file of rare facts."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Hashable
+from typing import Any
+
+from . import layout
+
+# Values of one sort beyond this many are not numbered, so that memory stays bounded.
+MAX_NUMBERED = 20_000
+
+
+class Journal:
+    def __init__(self, stem: str) -> None:
+        self._path = stem + layout.JOURNAL
+        self._numbers: dict[str, dict[Hashable, int]] = {}
+
+    def write(self, fact: str, **fields: Any) -> None:
+        line = json.dumps({"fact": fact, "time": time.monotonic(), **fields}) + "\n"
+        # Opened for each fact: a job that closes or reuses descriptors must never receive these bytes.
+        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        try:
+            os.write(descriptor, line.encode())
+        finally:
+            os.close(descriptor)
+
+    def known(self, sort: str) -> dict[Hashable, int]:
+        """The numbers given so far to values of one sort."""
+        return self._numbers.setdefault(sort, {})
+
+    def number(self, sort: str, key: Hashable, value: Any, limit: int = MAX_NUMBERED) -> int:
+        """Write `value` once and return the number that stands for it; 0 if there is no room."""
+        numbers = self.known(sort)
+        if key not in numbers:
+            if len(numbers) >= limit:
+                return 0
+            self.write("value", sort=sort, number=len(numbers) + 1, value=value)
+            numbers[key] = len(numbers) + 1
+        return numbers[key]

@@ -1,0 +1,124 @@
+"""The probe's state in one process."""
+
+from __future__ import annotations
+
+import glob
+import os
+import sys
+import threading
+import time
+import weakref
+from typing import Any
+
+from . import layout, node
+from .journal import Journal
+from .paths import Paths, describe_error
+from .ring import Record, Ring
+
+
+class ThreadState(threading.local):
+    """What one thread is in the middle of."""
+
+    def __init__(self) -> None:
+        ident = threading.get_ident()
+        thread = threading._active.get(ident)  # type: ignore[attr-defined]
+        # Autograd's and gloo's threads are not Python's own. They work for the main thread.
+        self.native = thread is None or isinstance(thread, threading._DummyThread)
+        self.id = layout.MAIN_THREAD if self.native or thread is threading.main_thread() else ident
+        self.latest: Record | None = None
+        self.batch: list[Record] | None = None
+
+
+class Recorder:
+    def __init__(self, local: str) -> None:
+        node.make_private_directory(local)
+        self.local = local
+        self.stem = os.path.join(local, f"{os.getpid()}-{time.monotonic_ns()}")
+        self.journal = Journal(self.stem)
+        self.paths = Paths(self.journal, os.path.dirname(sys.modules["torch"].__file__ or ""))
+        self.lock = threading.RLock()
+        self.thread = ThreadState()
+        self.ring: Ring | None = None  # Only a process that joins a world has one.
+        self.groups: dict[str, Any] = {}
+        self.works: weakref.WeakKeyDictionary[Any, list[Record]] = weakref.WeakKeyDictionary()
+        self.steps = 0
+        self.backward: list[Record] | None = None  # The all_reduce calls of the running backward pass.
+        self.loaders: dict[int, int] = {}
+        self.journal.write(
+            "hello",
+            pid=os.getpid(),
+            parent=os.getppid(),
+            main_thread=threading.main_thread().ident,
+            cwd=os.getcwd(),
+            stdlib=self.paths.stdlib,
+            runtime_dirs=self.paths.runtime_dirs,
+            environment={name: os.environ[name] for name in node.IDENTITY if name in os.environ},
+        )
+
+    def begin(self, record: Record) -> Record:
+        """Stamp a call with its circumstances and write it, before torch acts on it."""
+        assert self.ring is not None
+        thread = self.thread
+        record.thread = thread.id
+        record.step = self.steps
+        error = sys.exc_info()[1]
+        with self.lock:
+            record.path = self.paths.number(sys._getframe(1))
+            if not record.path and thread.native:
+                main = threading.main_thread().ident or 0
+                record.path = self.paths.number(sys._current_frames().get(main))
+            if error is not None:
+                record.handling = self.number_error(error)
+            self.ring.add(record)
+        return record
+
+    def settle(self, record: Record, state: int, error: BaseException | None = None) -> None:
+        """Note that the host is done with a call or with a wait for it."""
+        assert self.ring is not None
+        with self.lock:
+            record.state = state
+            record.ended_at = time.monotonic()
+            if error is not None:
+                record.failure = self.number_error(error)
+            self.ring.write(record)
+            self.ring.mark(self.thread.id)
+
+    def set_wait(self, records: list[Record], wait: int) -> None:
+        assert self.ring is not None
+        with self.lock:
+            for record in records:
+                record.wait = wait
+                if wait in (layout.BLOCKED, layout.ASKED) and not record.waited_at:
+                    record.waited_at = self.ring.calls + 1
+                    record.thread = self.thread.id
+                self.ring.write(record)
+
+    def number_error(self, error: BaseException) -> int:
+        chain = describe_error(error)
+        return self.journal.number("error", repr(chain), chain, 1000)
+
+
+current: Recorder | None = None
+# `current`, once it has a ring. The hot path reads only this.
+active: Recorder | None = None
+
+
+def start() -> Recorder:
+    global current
+    if current is None:
+        current = Recorder(os.environ[layout.LOCAL_VARIABLE])
+    return current
+
+
+def start_unless_worker() -> Recorder | None:
+    """A rank's children (loader and compile workers) are left alone unless they join a world themselves."""
+    local = glob.escape(os.environ[layout.LOCAL_VARIABLE])
+    if current is None and glob.glob(os.path.join(local, f"{os.getppid()}-*{layout.RING}")):
+        return None
+    return start()
+
+
+def forget() -> None:
+    """After a fork: the files belong to the parent."""
+    global current, active
+    current = active = None

@@ -1,0 +1,80 @@
+"""Counts backward passes and notes loader lengths, so that a verdict can speak of steps and batches."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from . import layout
+from . import recorder as probe
+from .guard import safely, wrap
+
+MAX_LOADERS = 64
+
+
+def install(torch: Any) -> None:
+    wrap(torch.autograd, "_engine_run_backward", _backward)
+    wrap(torch.utils.data.DataLoader, "__iter__", _iterate)
+
+
+def _backward(original: Any) -> Any:
+    def backward(*args: Any, **kwargs: Any) -> Any:
+        recorder = probe.active
+        # Neither autograd.grad nor activation checkpointing's nested pass is a step.
+        if recorder is None or recorder.backward is not None or not kwargs.get("accumulate_grad"):
+            return original(*args, **kwargs)
+        safely(_enter, recorder)
+        try:
+            result = original(*args, **kwargs)
+        except BaseException as error:
+            safely(_leave, recorder, error)
+            raise
+        safely(_leave, recorder, None)
+        return result
+
+    return backward
+
+
+def _enter(recorder: probe.Recorder) -> None:
+    assert recorder.ring is not None
+    recorder.steps += 1
+    recorder.backward = []
+    layout.FIELD.pack_into(recorder.ring.memory, layout.STEPS_AT, recorder.steps)
+    layout.FIELD.pack_into(recorder.ring.memory, layout.BACKWARDS_AT, 1)
+
+
+def _leave(recorder: probe.Recorder, error: BaseException | None) -> None:
+    assert recorder.ring is not None
+    records, recorder.backward = recorder.backward or [], None
+    layout.FIELD.pack_into(recorder.ring.memory, layout.BACKWARDS_AT, 0)
+    # DDP's reducer waits in C++, at the end of the pass, so this is the only sign of how that went.
+    if error is None:
+        recorder.set_wait([record for record in records if record.wait == layout.UNSEEN], layout.ASKED)
+    else:
+        with recorder.lock:
+            recorder.journal.write("raised", error=recorder.number_error(error), calls=recorder.ring.calls)
+
+
+def _iterate(original: Any) -> Any:
+    def iterate(loader: Any) -> Any:
+        if probe.active is not None:
+            safely(_note_length, probe.active, loader)
+        return original(loader)
+
+    return iterate
+
+
+def _note_length(recorder: probe.Recorder, loader: Any) -> None:
+    # A sampler of the user's own may do anything in __len__. Torch's only ask for the dataset's length,
+    # as iterating is about to do anyway.
+    samplers = [sampler for sampler in (loader.sampler, loader.batch_sampler) if sampler is not None]
+    samplers += [loader.batch_sampler.sampler] if hasattr(loader.batch_sampler, "sampler") else []
+    if loader._dataset_kind or not all(type(s).__module__.startswith("torch.") for s in samplers):
+        return
+    length = len(loader)
+    with recorder.lock:
+        path = recorder.paths.number(sys._getframe())
+        if path in recorder.loaders or len(recorder.loaders) < MAX_LOADERS:
+            if recorder.loaders.get(path) != length:
+                recorder.journal.write("loader", path=path, batches=length)
+            recorder.loaders[path] = length

@@ -1,0 +1,1 @@
+"""Renders a Verdict, one module per format."""
