@@ -15,8 +15,7 @@ def absences(graph: Graph, durations: Durations, excused: set[int]) -> list[Root
     """Up to two roots: the ranks that are overdue, and those that are not yet."""
     waits: dict[int, tuple[float, Meeting]] = {}
     for meeting in graph.meetings.values():
-        if not any(hold.firm or hold.on_host or not backends.may_finish_alone(rank, hold.op.call)
-                   for rank, hold in meeting.waiting.items()):  # fmt: skip
+        if graph.is_in_background(meeting) or _may_have_finished(meeting):
             continue
         longest = durations.longest(meeting)
         found = dict(_latecomers(graph, durations, meeting))
@@ -43,6 +42,13 @@ def absences(graph: Graph, durations: Durations, excused: set[int]) -> list[Root
         for part in parts
         if part
     ]
+
+
+def _may_have_finished(meeting: Meeting) -> bool:
+    return all(
+        backends.may_finish_alone(rank, hold.op.call) and not (hold.firm or hold.on_host)
+        for rank, hold in meeting.waiting.items()
+    )
 
 
 def _latecomers(graph: Graph, durations: Durations, meeting: Meeting) -> list[tuple[int, float]]:

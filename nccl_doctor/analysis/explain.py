@@ -156,15 +156,28 @@ class Explanation:
         return " ".join(words.sentence(part) for part in parts if part)
 
     def _positions(self) -> str:
-        said = {}
-        for rank, op in self._stances.items():
-            if op is None:
-                exit = self._graph.standings[rank].exit
-                said[rank] = "finished" + words.at(place(exit.path) if exit else None)
-            else:
-                said[rank] = f"called {words.operation(op, self._graph.job)}{words.at(place(op.call.path))}"
-        text = words.listed(f"{name_ranks(ranks)} {text}" for ranks, text in words.grouped(said))
-        return text + (". Each waits for another" if self._conflict.form == "circle" else "")
+        conflict, job = self._conflict, self._graph.job
+        if conflict.form == "circle":
+            # Each side is held in the operation after the one that needs it, which the next side must join.
+            following = conflict.sides[1:] + conflict.sides[:1]
+            return words.listed(
+                f"{words.verb(side, 'waits', 'wait')} for {name_ranks(needed)} in {words.operation(op, job, False)}"
+                for side, needed in zip(conflict.sides, following, strict=True)
+                if (op := next(iter(side.values())))
+            )
+        if conflict.form == "left":
+            waiting, left = conflict.sides
+            operation = words.operation(self._ops[0], job, details=False)
+            return f"{name_ranks(waiting)} called {operation}, and {name_ranks(left)} finished without it"
+        op = self._ops[0]
+        said = {
+            rank: words.arguments(theirs.call) if self._differing() else theirs.call.name
+            for rank, theirs in self._stances.items()
+            if theirs is not None
+        }
+        sides = words.listed((f"{text} on {name_ranks(ranks)}" for ranks, text in words.grouped(said)), " and ")
+        what = "message" if op.call.is_p2p else "collective"
+        return f"{what} #{op.seq} on {words.group(job.groups[op.call.group])} is {sides}"
 
     def _departure(self, rank: int) -> str:
         op, expected = self._blame.departures[rank]
@@ -172,7 +185,7 @@ class Explanation:
         if (op.call.name, op.call.path) == (expected.call.name, expected.call.path):
             before = words.operation(expected, self._graph.job).replace(f" #{expected.seq}", "")
         if op is self._stances[rank]:
-            return f"at this point of earlier rounds, rank {rank} called {before}"
+            return f"in earlier rounds, rank {rank} went on to {before} here"
         what = f"{words.operation(op, self._graph.job, False)}{words.at(place(op.call.path))}"
         return f"rank {rank} left its pattern earlier, with {what}, where it used to call {before}"
 

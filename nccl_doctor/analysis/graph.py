@@ -12,6 +12,7 @@ from .completion import Completion
 from .fates import Fate, standings
 from .holds import Hold, holds
 from .ledger import Ledger, Slot
+from .threads import Callers, callers
 
 
 @dataclass(eq=False)
@@ -50,7 +51,7 @@ class Graph:
             for rank, process in self.processes.items()
         }
         self.meetings: dict[Slot, Meeting] = {}
-        self._threads: dict[int, dict[str, set[int]]] = {}
+        self._threads: dict[int, Callers] = {}
         self._startable = {rank: set(self.completion.startable(rank)) for rank in self.processes}
         for rank, held in self.holds.items():
             for hold in held:
@@ -76,23 +77,33 @@ class Graph:
 
     def expected_threads(self, rank: int, meeting: Meeting) -> set[int]:
         """The threads of a rank that might make its call of this operation."""
-        if rank not in self._threads:
-            self._threads[rank] = by_group = dict[str, set[int]]()
-            process = self.processes[rank]
-            stacks = process.samples[-1].stacks if process.samples else ()
-            living = {MAIN_THREAD, *(stack.thread for stack in stacks)}
-            for call in {op.call for op in process.ops}:
-                if not call.is_creation and (call.thread in living or not stacks):
-                    by_group.setdefault(call.group, set()).add(call.thread)
-        used = self._threads[rank].get(meeting.group.id, set())
-        if all(hold.op.call.thread == MAIN_THREAD for hold in meeting.waiting.values()):
-            return used | {MAIN_THREAD}
-        if used - {MAIN_THREAD}:
-            return used
+        callers = self._callers(rank)
+        used = callers.by_group.get(meeting.group.id, set())
+        if callers.main_leads:
+            used = used | {MAIN_THREAD}
+        if used - {MAIN_THREAD} or any(hold.op.call.thread == MAIN_THREAD for hold in meeting.waiting.values()):
+            return used or callers.all
         # The waiters use a thread of their own for this, so this rank's may be one that has made no call yet.
-        samples = self.processes[rank].samples
-        others = {stack.thread for stack in samples[-1].stacks} if samples else set()
-        return used | (others - {MAIN_THREAD}) or {MAIN_THREAD}
+        return used | callers.living
+
+    def is_in_background(self, meeting: Meeting) -> bool:
+        """Only side threads wait, such as one that listens for a stop message, and their ranks go on."""
+        return all(
+            hold.op.call.thread != MAIN_THREAD and self._callers(rank).main_leads
+            for rank, hold in meeting.waiting.items()
+        )
+
+    def leading_holds(self, rank: int) -> list[Hold]:
+        """What holds up the thread that does the training."""
+        held = self.holds[rank]
+        if all(hold.op.call.thread == MAIN_THREAD for hold in held) or not self._callers(rank).main_leads:
+            return held
+        return [hold for hold in held if hold.op.call.thread == MAIN_THREAD]
+
+    def _callers(self, rank: int) -> Callers:
+        if rank not in self._threads:
+            self._threads[rank] = callers(self.processes[rank])
+        return self._threads[rank]
 
     def _connect(self, meeting: Meeting) -> None:
         meeting.ops = self.ledger.ops(meeting.slot) | {r: hold.op for r, hold in meeting.waiting.items()}
@@ -184,9 +195,9 @@ class Graph:
             ]
         threads = self.expected_threads(rank, meeting)
         held = [hold for hold in self.holds[rank] if hold.op.call.thread in threads]
-        if {hold.op.call.thread for hold in held} != threads:
+        if MAIN_THREAD in threads and all(hold.op.call.thread != MAIN_THREAD for hold in held):
             return []
-        # With two threads held, freeing either might do.
+        # Where another thread might make the call, this is only a guess.
         return held if len(threads) == 1 else [hold._replace(firm=False) for hold in held]
 
     def _needs_device(self, meeting: Meeting, hold: Hold) -> bool:

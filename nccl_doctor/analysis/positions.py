@@ -12,7 +12,7 @@ from .stacks import View, gil_holder, place
 def now(graph: Graph, rank: int) -> Frame | None:
     """The rank's innermost user frame: where it stands or, failing that, where it was last seen."""
     process, standing = graph.processes[rank], graph.standings[rank]
-    held = graph.holds[rank]
+    held = graph.leading_holds(rank)
     thread = held[0].op.call.thread if held else 0
     leave = next((event for event in reversed(process.events) if event.kind == "leave"), None)
     candidates = [
@@ -48,8 +48,9 @@ def _describe(graph: Graph, rank: int) -> tuple[str, Frame | None]:
         return f"raised {standing.error.type}", frame
     if standing.fate is Fate.FROZEN:
         return "stopped" if View(process).samples[-1].state != "D" else "stuck in the kernel", frame
-    if graph.holds[rank] and standing.fate is not Fate.CRASHED:
-        op = graph.holds[rank][0].op
+    held = graph.leading_holds(rank)
+    if held and standing.fate is not Fate.CRASHED:
+        op = held[0].op
         failed = op.state is State.FAILED or standing.fate is Fate.VICTIM
         return "failed in " * failed + words.operation(op, graph.job), place(op.call.path) or frame
     last_seen = "" if standing.exit is not None and standing.exit.path else ", last seen at"

@@ -101,7 +101,5 @@ def gil_holder(process: Process) -> Stack | None:
 
 
 def worker_place(worker: Process) -> Frame | None:
-    """A loader worker's line in the user's code. A forked worker also carries its parent's frames."""
-    frames = View(worker).frames
-    start = next((i for i, frame in enumerate(frames) if frame.function == "_worker_loop"), 0)
-    return place(frames[:start])
+    """A loader worker's line in the user's code. An idle worker has none."""
+    return place(View(worker).frames)

@@ -107,7 +107,8 @@ def silence(graph: Graph) -> list[Root]:
     alive = [
         graph.processes[rank] for rank, s in graph.standings.items() if s.fate in (Fate.ALIVE, Fate.FROZEN)
     ]
-    if graph.meetings or not alive or outcome.state != "running" or not all(p.quiet for p in alive):
+    waiting = not all(graph.is_in_background(meeting) for meeting in graph.meetings.values())
+    if waiting or not alive or outcome.state != "running" or not all(p.quiet for p in alive):
         return []
     paused = min(seconds for process in alive for seconds in process.quiet.values())
     views = [View(process) for process in alive]

@@ -50,7 +50,7 @@ def assess(job: Job) -> Assessment:
         return Assessment(_nothing_found(graph), paused=paused, due_in=due_in)
     waits = frozenset(wait for root in due for meeting in root.meetings for wait in meeting.waits)
     slow = [root for root in roots if root.due_in > 0 and root.is_absence and root.paused >= NOTICEABLE]
-    silent = not graph.meetings and due[0].finding.kind == "inconclusive"
+    silent = not waits and due[0].finding.kind == "inconclusive"
     return Assessment(_verdict(graph, due, slow), waits, paused, due_in, silent)
 
 

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Iterable
 from itertools import islice
 
-from ..model import Failure, Frame, Group, Job, Op, Process, format_ranks, name_ranks
+from ..model import Call, Failure, Frame, Group, Job, Op, Process, format_ranks, name_ranks
 
 MAX_LISTED = 4
 
@@ -56,11 +56,13 @@ def operation(op: Op, job: Job, details: bool = True) -> str:
         text += f" {'to' if call.name == 'send' else 'from'} {peer}"
         text += f", {call.lane}," if call.lane.startswith("tag") else ""
     text += f" on {group(of)}"
-    if details and call.dtype and "barrier" not in call.name:
-        text += f", {call.dtype}{list(call.shape) if call.shape is not None else [call.numel]}"
-        text += f", {call.reduce_op}" if call.reduce_op not in (None, "sum") else ""
-        text += f", root {call.peer}" if call.peer is not None and not call.is_p2p else ""
-    return text
+    return f"{text}, {arguments(call)}" if details and call.dtype and "barrier" not in call.name else text
+
+
+def arguments(call: Call) -> str:
+    text = f"{call.dtype}{list(call.shape) if call.shape is not None else [call.numel]}"
+    text += f", {call.reduce_op}" if call.reduce_op not in (None, "sum") else ""
+    return text + (f", root {call.peer}" if call.peer is not None and not call.is_p2p else "")
 
 
 def at(frame: Frame | None) -> str:

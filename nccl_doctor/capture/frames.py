@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..probe.origins import RUNTIME, origin
+from ..probe.origins import FORKED_AT, RUNTIME, origin
 from ..rundir import StoredFrame
 
 MAX_SOURCE = 160
@@ -59,6 +59,8 @@ class FrameTable:
         for file, line, function in frames:
             if "/_nccl_doctor_probe/" in file:
                 continue
+            if function == FORKED_AT and file.startswith(interpreter.stdlib):
+                break
             if not file.startswith("<"):
                 file = os.path.normpath(os.path.join(interpreter.cwd, file))
             key = (file, line, function)

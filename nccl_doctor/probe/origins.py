@@ -6,6 +6,9 @@ from collections.abc import Sequence
 
 USER, LIBRARY, RUNTIME = "user", "library", "runtime"
 
+# Where multiprocessing's children begin. The frames outside it are a forked child's copy of its parent's.
+FORKED_AT = "_bootstrap"
+
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 _RUNTIME_PARTS = ("-packages/torch/", "/_nccl_doctor_probe/", "/torchinductor_")
 _TYPED_IN = ("<string>", "<stdin>")

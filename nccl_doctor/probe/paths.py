@@ -9,7 +9,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from .journal import MAX_NUMBERED, Journal
-from .origins import RUNTIME, origin
+from .origins import FORKED_AT, RUNTIME, origin
 
 MAX_MESSAGE = 400
 MAX_CHAIN = 8
@@ -66,6 +66,8 @@ class Paths:
             if keep:
                 frames.append(frame)
                 key.append((id(code), frame.f_lasti))
+            elif code.co_name == FORKED_AT:
+                break
             frame = frame.f_back
         if not frames:
             return 0
