@@ -26,6 +26,7 @@ from .program import Comm, Instruction
 
 LOOP_LINE = 10
 RANKS_PER_HOST = 8
+IN_TORCH = Frame("/site-packages/torch/distributed/distributed_c10d.py", 1, "call", "runtime")
 
 
 def observe(machine: Machine, quiet: float = 60.0, recorder: bool = True, history: int = 2048) -> Job:
@@ -80,7 +81,9 @@ class _Observer:
 
     def _add_state(self, process: Process, rank: Rank) -> None:
         now = float(rank.calls + 1)
-        instruction = rank.inside.instruction if rank.inside else rank.code[min(rank.counter, len(rank.code) - 1)]
+        instruction = (
+            rank.inside.instruction if rank.inside else rank.code[min(rank.counter, len(rank.code) - 1)]
+        )
         where = _where(instruction)
         if rank.finished or rank.fault == "exit":
             process.events = [Event("exit", now, path=where, code=0)] * (rank.fault == "exit")
@@ -94,7 +97,8 @@ class _Observer:
         else:
             if instruction.verb == "destroy" and rank.running and rank.inside is None:
                 process.events = [Event("leave", now, path=where)]
-            stacks = (Stack(where, holds_gil=rank.fault == "gil"),)
+            blocked = instruction.verb in ("call", "destroy")
+            stacks = (Stack((IN_TORCH,) * blocked + where, holds_gil=rank.fault == "gil"),)
             state = "T" if rank.fault == "stop" else "R"
             process.samples = [Sample(now + later, state, later, rank.calls, stacks) for later in (1.0, 2.0)]
 
@@ -103,7 +107,9 @@ class _Observer:
         if key not in self.groups:
             eager = self._program.layout.eager and name != "world"
             desc = "world" if name == "world" else ""
-            self.groups[key] = Group(key, str(rank.names[name]), self._program.groups[name], desc=desc, eager=eager)
+            self.groups[key] = Group(
+                key, str(rank.names[name]), self._program.groups[name], desc=desc, eager=eager
+            )
         return key
 
     def _ops(self, rank: Rank, work: Work) -> list[Op]:
@@ -112,7 +118,9 @@ class _Observer:
         if instruction.verb != "call":
             name = "init_process_group" if instruction.verb == "init" else "new_group"
             call = Call(name, self._group(rank, instruction.group), sync=True, path=_where(instruction))
-            return [Op(call, work.index, state=State.COMPLETED if work.done else State.CALLED, called_at=time)]
+            return [
+                Op(call, work.index, state=State.COMPLETED if work.done else State.CALLED, called_at=time)
+            ]
         if not work.launched:
             wait = Wait.UNSEEN
         else:

@@ -69,6 +69,11 @@ def _change(**changes: Any) -> Callable[[Program, int, int], None]:
     return apply
 
 
+def _other_op(program: Program, rank: int, at: int) -> None:
+    _change(name="all_to_all")(program, rank, at)
+    program.code[rank][at] = replace(program.code[rank][at], line=27)
+
+
 def _skip(program: Program, rank: int, at: int) -> None:
     del program.code[rank][at]
 
@@ -125,7 +130,7 @@ FAULTS = {
     "stopped": Fault(("rank-frozen",), _anywhere, _stop("stop")),
     "hung device": Fault(("device-stall",), _collective, _stop("device")),
     "never joins": Fault(("rendezvous",), _anywhere, _never_join),
-    "different op": Fault(_MISMATCH, _collective, _change(name="all_to_all")),
+    "different op": Fault(_MISMATCH, _collective, _other_op),
     "different shape": Fault(_MISMATCH, _collective, _change(numel=LARGE * 3)),
     "different dtype": Fault(_MISMATCH, _collective, _change(dtype="bfloat16")),
     "extra collective": Fault(_MISMATCH, _collective, _extra),
@@ -135,7 +140,9 @@ FAULTS = {
     "skipped message": Fault(_OUT_OF_STEP, _message, _skip),
     "message size": Fault(("p2p-mismatch",), _message, _change(numel=LARGE * 3)),
     "wrong direction": Fault(("p2p-mismatch",), _message, _flip),
-    "wrong peer": Fault(("p2p-mismatch",), lambda p, *at: _message(p, *at) and p.layout.pipeline > 2, _wrong_peer),
+    "wrong peer": Fault(
+        ("p2p-mismatch",), lambda p, *at: _message(p, *at) and p.layout.pipeline > 2, _wrong_peer
+    ),
     "extra step": Fault(("uneven-steps",), _step_start, _extra_step),
     "fewer steps": Fault(("uneven-steps",), _step_start, _fewer_steps),
 }

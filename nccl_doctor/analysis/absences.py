@@ -20,6 +20,8 @@ def absences(graph: Graph, durations: Durations, excused: set[int]) -> list[Root
         longest = durations.longest(meeting)
         found = dict(_latecomers(graph, durations, meeting))
         for rank in meeting.free:
+            if graph.may_wait_unseen(rank):
+                continue
             if graph.fate(rank) in (None, Fate.ALIVE, Fate.ENDED, Fate.ABORTED):
                 threads = graph.expected_threads(rank, meeting) if rank in graph.processes else None
                 found[rank] = min(longest, durations.quiet(rank, threads))

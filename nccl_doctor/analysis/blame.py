@@ -5,6 +5,7 @@ out one side.
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ..model import Failure, Op, State
@@ -26,6 +27,8 @@ class Blame:
     errors: dict[int, Failure] = field(default_factory=dict)
     departures: dict[int, Departure] = field(default_factory=dict)
     intended: dict[int, int] = field(default_factory=dict)
+    by_rule: bool = False
+    """Decided by an exception, a vote or the rank's own pattern, and not by a weaker tie-breaker."""
 
 
 class Judge:
@@ -37,20 +40,22 @@ class Judge:
     def blame(self, conflict: Conflict) -> Blame:
         errors = self._errors(conflict)
         if errors:
-            return Blame(set(errors), errors=errors)
+            return Blame(set(errors), errors=errors, by_rule=True)
         sides = conflict.sides
-        if conflict.is_vote:
-            most = max(len(side) for side in sides)
-            if sum(len(side) == most for side in sides) == 1:
-                minority = [side for side in sides if len(side) < most]
-                return Blame(_ranks(minority), departures=self._departures(conflict, minority))
+        most = max(len(side) for side in sides)
+        if conflict.is_vote and sum(len(side) == most for side in sides) == 1:
+            minority = [side for side in sides if len(side) < most]
+            departures = next(filter(None, self._departures(conflict, minority)), {})
+            return Blame(_ranks(minority), departures=departures, by_rule=True)
         if len(conflict.stances) > MAX_COMPARED:
             return Blame(suspects=_ranks(sides))
-        departures = self._departures(conflict, sides)
-        departed = [side for side in sides if side.keys() <= departures.keys()]
-        if departed and len(departed) < len(sides):
-            return Blame(_ranks(departed), departures=departures)
-        for narrow in (self._by_exit, self._by_loader, self._by_earlier_mismatch, self._by_twins):
+        for departures in self._departures(conflict, sides):
+            departed = [side for side in sides if side.keys() <= departures.keys()]
+            if 0 < len(departed) < len(sides) and not all(
+                self._is_vouched(conflict, side) for side in departed
+            ):
+                return Blame(_ranks(departed), departures=departures, by_rule=True)
+        for narrow in (self._by_exit, self._by_steps, self._by_earlier_mismatch, self._by_twins):
             sides = narrow(conflict, sides) or sides
             if len(sides) == 1:
                 return Blame(_ranks(sides))
@@ -76,7 +81,8 @@ class Judge:
         shared = set.intersection(*where)
         return {rank: error for rank, error in errors.items() if (error.type, error.frames[:1]) not in shared}
 
-    def _departures(self, conflict: Conflict, sides: list[Side]) -> dict[int, Departure]:
+    def _departures(self, conflict: Conflict, sides: list[Side]) -> Iterator[dict[int, Departure]]:
+        """At each level of detail. Beside the break of a long habit, that of a short one does not count."""
         channels = {meeting.slot.channel for meeting in conflict.knot or conflict.meetings}
         stances = [item for side in sides for item in side.items()][:MAX_COMPARED]
         for level in range(len(LEVELS)):
@@ -85,9 +91,8 @@ class Judge:
                 for rank, op in stances
                 if (departure := self._patterns.departure(rank, op, channels, level))
             }
-            if found:
-                return found
-        return {}
+            longest = max((departure.habit for departure in found.values()), default=0)
+            yield {rank: departure for rank, departure in found.items() if departure.habit * 4 > longest}
 
     def _by_exit(self, conflict: Conflict, sides: list[Side]) -> list[Side]:
         op = _any_op(conflict)
@@ -98,12 +103,18 @@ class Judge:
             if all(stance is None and steps.exited_early(standings[r].exit, op) for r, stance in side.items())
         ]
 
-    def _by_loader(self, conflict: Conflict, sides: list[Side]) -> list[Side]:
-        lengths = steps.loader_lengths(self._graph, conflict)
-        usual, count = Counter(lengths.values()).most_common(1)[0] if lengths else (0, 0)
-        if count * 2 <= len(lengths) or not steps.uneven(self._graph, conflict, set()):
+    def _by_steps(self, conflict: Conflict, sides: list[Side]) -> list[Side]:
+        """Where ranks ran different numbers of steps, the whole world has a vote."""
+        uneven = steps.uneven(self._graph, conflict, set())
+        if uneven is None or uneven.skipped is not None:
             return []
-        return [side for side in sides if all(lengths.get(rank, usual) != usual for rank in side)]
+        votes: dict[int, int] = steps.loader_lengths(self._graph, conflict)
+        if len(set(votes.values())) < 2:
+            votes = steps.have_left(self._graph, conflict, uneven)
+        usual, count = Counter(votes.values()).most_common(1)[0] if votes else (0, 0)
+        if count * 2 <= len(votes):
+            return []
+        return [side for side in sides if all(votes.get(rank, usual) != usual for rank in side)]
 
     def _by_earlier_mismatch(self, conflict: Conflict, sides: list[Side]) -> list[Side]:
         """Members that are not in this operation yet may have had their say in the one before."""
@@ -115,7 +126,10 @@ class Judge:
         return []
 
     def _by_twins(self, conflict: Conflict, sides: list[Side]) -> list[Side]:
-        return [side for side in sides if not all(self._twins.vouch_for(rank, conflict) for rank in side)]
+        return [side for side in sides if not self._is_vouched(conflict, side)]
+
+    def _is_vouched(self, conflict: Conflict, side: Side) -> bool:
+        return all(self._twins.vouch_for(rank, conflict) for rank in side)
 
     def _by_centrality(self, conflict: Conflict, sides: list[Side]) -> list[Side]:
         """A single culprit is on every circle. With several that need not hold, so this names no culprit."""

@@ -64,6 +64,7 @@ def departures(graph: Graph) -> list[Conflict]:
     found = []
     for meeting in graph.meetings.values():
         left: Side = {rank: None for rank in meeting.free if graph.fate(rank) is Fate.FINISHED}
+        left = {rank: None for rank in left if rank not in meeting.ops}
         if not left or meeting.mismatched:
             continue
         if meeting.any_one_will_do and len(left) < len(meeting.lacking):

@@ -4,6 +4,7 @@ import signal
 
 from ..model import Cause, Finding, State, name_ranks
 from . import failures, words
+from .backends import runs_ahead
 from .conflicts import earlier_mismatch
 from .durations import Durations
 from .fates import Fate, exit_status
@@ -25,7 +26,14 @@ def needing(graph: Graph, ranks: set[int]) -> list[Meeting]:
         )
         if unfinished or not ranks.isdisjoint(meeting.lacking):
             found.append(meeting)
-    return found
+    if found or all(graph.completion.assumed.isdisjoint(graph.processes[rank].ops) for rank in ranks):
+        return found
+    # It took work to its grave that was only assumed to have finished, so the stall shows further on.
+    return [
+        meeting
+        for meeting in graph.in_flight() or graph.meetings.values()
+        if not meeting.waiting.keys() <= ranks
+    ]
 
 
 def choked_on_mismatch(graph: Graph, rank: int) -> bool:
@@ -48,16 +56,16 @@ def crashes(graph: Graph, durations: Durations, crashed: set[int]) -> list[Root]
     meetings = needing(graph, crashed)
     victims = [rank for rank, standing in graph.standings.items() if standing.fate is Fate.VICTIM]
     running = graph.job.outcome.state == "running"
-    if not meetings and not victims:
+    unseen = [rank for rank in graph.processes if crashed and graph.may_wait_unseen(rank)]
+    if not (meetings or victims or unseen):
         # Nobody misses it. That is no stall, and a mere exit code is the program's own business.
-        crashed = {
-            r for r in crashed if graph.standings[r].error or (exit_status(graph.processes[r]) or 0) < 0
-        }
-    if not crashed or (running and not meetings and not victims):
+        loud = {r for r in crashed if graph.standings[r].error or (exit_status(graph.processes[r]) or 0) < 0}
+        crashed = set() if running else loud
+    if not crashed:
         return []
     holds = [(rank, hold) for m in meetings for rank, hold in m.waiting.items() if rank not in crashed]
     settled = not running or bool(victims) or any(h.firm and graph.is_settled(r, h.op) for r, h in holds)
-    paused = max((durations.longest(meeting) for meeting in meetings), default=0.0)
+    paused = max([*map(durations.longest, meetings), *map(durations.quiet, unseen)], default=0.0)
     ways = words.grouped({rank: _how(graph, rank) for rank in crashed})
     what = f"{words.who(crashed, graph.processes)} {ways[0][1] if len(ways) == 1 else 'died'}"
     why = [words.sentence(words.listed(f"{name_ranks(r)} {how}" for r, how in ways))] * (len(ways) > 1)
@@ -122,6 +130,35 @@ def _advice(graph: Graph, rank: int) -> tuple[Cause, str]:
         f"Read the end of its output, and dmesg on {process.host}. "
         "With PYTHONFAULTHANDLER=1 a native crash prints its Python line."
     )
+
+
+def abandoned_work(graph: Graph, durations: Durations) -> list[Root]:
+    """On NCCL a rank can exit with calls still queued, unless it destroys the world, which waits for them."""
+    quitters = {
+        rank
+        for rank, process in graph.processes.items()
+        if graph.fate(rank) is Fate.FINISHED and process.ending is not None
+        if process.ops and runs_ahead(process.ops[-1].call) and process.ops[-1].call.name != "barrier"
+        if all(event.kind != "leave" for event in process.events)
+    }
+    meetings = needing(graph, quitters) if quitters else []
+    if not meetings:
+        return []
+    needed = {rank for meeting in meetings for rank in meeting.ops} & quitters or quitters
+    waiting = {rank for meeting in meetings for rank in meeting.waiting}
+    most_left = len(needed) > len(waiting)  # Then they may well be done, and the waiter's device stuck.
+    paused = max(durations.longest(meeting) for meeting in meetings)
+    finding = Finding(
+        "rank-died",
+        "likely",
+        f"Stall: {words.who(needed, graph.processes)} exited with operations still queued.",
+        [] if most_left else sorted(needed),
+        sorted(needed | waiting) if most_left else [],
+        cause="code",
+        why="NCCL calls return before they have run, and peers still wait for these.",
+        fix="Keep every rank in the job to its end, and call destroy_process_group before exiting.",
+    )
+    return [Root(finding, meetings, paused, durations.patience(meetings) - paused)]
 
 
 def frozen(graph: Graph, durations: Durations) -> list[Root]:

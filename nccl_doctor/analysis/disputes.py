@@ -63,13 +63,11 @@ def _judge(graph: Graph, durations: Durations, found: list[Conflict], edges: cir
     roots = []
     named: set[int] = set()
     doubted: set[int] = set()
-    for conflict, blame in sorted(judged, key=lambda pair: (not pair[1].culprits, not pair[1].errors)):
-        parties = conflict.stances.keys()
-        if (
-            blame.culprits - named
-            if blame.culprits
-            else named.isdisjoint(parties) and blame.suspects - doubted
-        ):
+    for conflict, blame in sorted(
+        judged, key=lambda pair: (not pair[1].errors, not pair[1].by_rule, not pair[1].culprits)
+    ):
+        explained = not blame.by_rule and not named.isdisjoint(conflict.stances)
+        if not explained and (blame.culprits - named or blame.suspects - doubted):
             named |= blame.culprits
             doubted |= blame.suspects
             roots.append(_root(graph, durations, conflict, blame))

@@ -22,7 +22,12 @@ class Explanation:
         self._quit = self._culprit_left and any(
             steps.exited_early(graph.standings[rank].exit, self._ops[0]) for rank in blame.culprits
         )
-        self._uneven = None if blame.errors or self._quit else steps.uneven(graph, conflict, blame.culprits)
+        strayed = conflict.has_p2p and any(
+            d.op.call.path != d.expected.call.path for d in blame.departures.values()
+        )
+        self._uneven = (
+            None if blame.errors or self._quit or strayed else steps.uneven(graph, conflict, blame.culprits)
+        )
         self._about_creation = not blame.errors and self._is_about_creation()
         self.kind = self._kind()
 
@@ -116,7 +121,7 @@ class Explanation:
         if differing:
             return f"called {op.call.name} with a different {differing}"
         return (
-            "fell out of step with its peers"
+            "fell out of step with the others"
             if op.call.is_p2p or self._conflict.form == "circle"
             else (f"called {op.call.name} where the others called {self._other(rank).call.name}")
         )
@@ -175,12 +180,14 @@ class Explanation:
             for rank, theirs in self._stances.items()
             if theirs is not None
         }
-        sides = words.listed((f"{text} on {name_ranks(ranks)}" for ranks, text in words.grouped(said)), " and ")
+        sides = words.listed(
+            (f"{text} on {name_ranks(ranks)}" for ranks, text in words.grouped(said)), " and "
+        )
         what = "message" if op.call.is_p2p else "collective"
         return f"{what} #{op.seq} on {words.group(job.groups[op.call.group])} is {sides}"
 
     def _departure(self, rank: int) -> str:
-        op, expected = self._blame.departures[rank]
+        op, expected, _ = self._blame.departures[rank]
         before = f"{expected.call.name}{words.at(place(expected.call.path))}"
         if (op.call.name, op.call.path) == (expected.call.name, expected.call.path):
             before = words.operation(expected, self._graph.job).replace(f" #{expected.seq}", "")

@@ -12,6 +12,7 @@ from .completion import Completion
 from .fates import Fate, standings
 from .holds import Hold, holds
 from .ledger import Ledger, Slot
+from .stacks import View
 from .threads import Callers, callers
 
 
@@ -65,6 +66,10 @@ class Graph:
             self.meetings[slot] = Meeting(slot, self.job.groups[op.call.group])
         return self.meetings[slot]
 
+    def in_flight(self) -> list[Meeting]:
+        """Operations that all members have started alike."""
+        return [m for m in self.meetings.values() if not (m.lacking or m.edges or m.mismatched)]
+
     def fate(self, rank: int) -> Fate | None:
         return self.standings[rank].fate if rank in self.standings else None
 
@@ -75,13 +80,24 @@ class Graph:
             return True
         return len(process.samples) >= 2 and process.samples[-2].calls >= op.index
 
+    def may_wait_unseen(self, rank: int) -> bool:
+        """Without the Flight Recorder, a host that is blocked on its device may wait for any earlier call."""
+        process = self.processes.get(rank)
+        if process is None or not process.ops or process.unresponsive:
+            return False
+        latest = process.ops[-1]
+        unknown = backends.runs_ahead(latest.call) and latest in self.completion.assumed
+        return unknown and View(process).may_await_device
+
     def expected_threads(self, rank: int, meeting: Meeting) -> set[int]:
         """The threads of a rank that might make its call of this operation."""
         callers = self._callers(rank)
         used = callers.by_group.get(meeting.group.id, set())
         if callers.main_leads:
             used = used | {MAIN_THREAD}
-        if used - {MAIN_THREAD} or any(hold.op.call.thread == MAIN_THREAD for hold in meeting.waiting.values()):
+        if used - {MAIN_THREAD} or any(
+            hold.op.call.thread == MAIN_THREAD for hold in meeting.waiting.values()
+        ):
             return used or callers.all
         # The waiters use a thread of their own for this, so this rank's may be one that has made no call yet.
         return used | callers.living

@@ -29,6 +29,8 @@ def holds(rank: int, process: Process, standing: Standing, completion: Completio
         return [
             Hold(op, True, True) for op in failed if op is first or (op.batch and op.batch == first.batch)
         ]
+    if standing.fate is Fate.FINISHED and process.ending is not None:
+        return []
     views = {thread: View(process, thread) for thread in {op.call.thread for op in unfinished}}
     several_groups = len({op.call.group for op in unfinished}) > 1
     awaited: dict[Op, Hold] = {}

@@ -28,6 +28,8 @@ class Departure(NamedTuple):
     op: Op
     expected: Op
     """What it called at this point of an earlier round."""
+    habit: int
+    """For how many calls it had kept to the pattern."""
 
 
 class Echo(NamedTuple):
@@ -70,6 +72,7 @@ def echoes(tokens: Sequence[Hashable]) -> list[Echo]:
 class _Trace:
     def __init__(self, ops: list[Op], level: int) -> None:
         self.ops = ops
+        self._by_line = level == len(LEVELS) - 1
         self.tokens = [LEVELS[level](op.call) for op in ops]
         self.echoes = echoes(self.tokens)
         self.positions = {op: position for position, op in enumerate(ops)}
@@ -83,20 +86,51 @@ class _Trace:
             not self.is_foreseen(position) and before.length >= position - 1 - before.end > 0 < before.length
         )
 
-    def only_moved_on(self, position: int) -> bool:
+    def is_routine(self, position: int) -> bool:
+        """Whether this turn belongs to a longer round, as when an inner loop ends."""
+        habit = self.echoes[position - 1].length
+        stretch = self.tokens[self.echoes[position - 1].end - habit + 1 : position]
+        if self.echoes[position].length and self.tokens[position] not in stretch:
+            return True  # An outer loop has come round.
+        return any(
+            echo.end - echo.length < position - habit and position <= echo.end
+            for echo in self.echoes[position + 1 :]
+        )
+
+    def is_new(self, position: int) -> bool:
+        call = self.ops[position].call
+        return all((op.call.path, op.call.name) != (call.path, call.name) for op in self.ops[:position])
+
+    def only_moved_on(self, position: int, others_did: Callable[[Call], bool]) -> bool:
         """Whether this call merely opens the next part of the program."""
-        if self.echoes[position].length:
-            return False  # It has made this call before.
-        call, previous = self.ops[position].call, self.ops[position - 1].call
+        call = self.ops[position].call
+        before = self.echoes[position - 1]
+        if not self.is_new(position):
+            return False
         inside = loops(call.path)
-        expected = loops(self.ops[self.echoes[position - 1].end + 1].call.path)
-        if inside is None or expected is None or (call.path == previous.path and call.name != previous.name):
+        expected = loops(self.ops[before.end + 1].call.path)
+        if inside is None or expected is None:
             # The loop is out of sight, so only a return to the old pattern shows that it had not ended.
-            return (
-                not any(echo.length for echo in self.echoes[position + 1 : position + 3])
-                or inside is not None
-            )
-        return not expected or not expected <= inside
+            return not any(echo.length for echo in self.echoes[position + 1 : position + 3])
+        if all(op.call.path == call.path for op in self.ops[position - before.length : position]):
+            return True  # One call into a library, going through its phases.
+        if expected and expected <= inside:
+            return others_did(call)
+        # Only where calls are told apart by their lines is it known which one was due.
+        return not (expected and self._by_line and self._was_mid_round(position))
+
+    def _was_mid_round(self, position: int) -> bool:
+        """Whether the call that was due next belongs to the same round as the one before it."""
+        echo = self.echoes[position - 1]
+        previous, due = self.ops[echo.end], self.ops[echo.end + 1]
+        for first, second in zip(reversed(previous.call.path), reversed(due.call.path), strict=False):
+            if first != second:
+                return (
+                    first.function == second.function
+                    and first.loops == second.loops
+                    and first.line < second.line
+                )
+        return previous.step == due.step != self.ops[position - 1].step
 
 
 class Patterns:
@@ -108,6 +142,15 @@ class Patterns:
         """The rank's latest departure, up to its present call, that touches one of these channels."""
         trace = self._trace(rank, 0 if stance is None else stance.call.thread, level)
         limit = None if stance is None else max(stance.index, (stance.waited_at or 0) - 1)
+
+        def others_did(call: Call) -> bool:
+            return any(
+                op.call.path == call.path and op.call.name == call.name
+                for other, process in self._ledger.processes.items()
+                if other != rank
+                for op in process.ops
+            )
+
         for position in reversed(range(1, len(trace.ops))):
             op = trace.ops[position]
             if (limit is not None and op.index > limit) or not trace.breaks_a_habit(position):
@@ -115,11 +158,15 @@ class Patterns:
             expected = trace.ops[trace.echoes[position - 1].end + 1]
             touched = {channel(rank, op.call), channel(rank, expected.call)}
             if (
-                touched & channels
-                and not trace.only_moved_on(position)
-                and not self._is_shared(rank, op, level)
+                not touched & channels
+                or trace.is_routine(position)
+                or trace.only_moved_on(position, others_did)
             ):
-                return Departure(op, expected)
+                continue
+            # Partners that meet it after the loop may have left that loop at its proper end.
+            left_loop = not (loops(expected.call.path) or frozenset()) <= (loops(op.call.path) or frozenset())
+            if (left_loop and trace.is_new(position)) or not self._is_shared(rank, op, level):
+                return Departure(op, expected, trace.echoes[position - 1].length)
         return None
 
     def _is_shared(self, rank: int, op: Op, level: int) -> bool:

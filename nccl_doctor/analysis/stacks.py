@@ -85,6 +85,14 @@ class View:
         return self.is_still and bool(_DEVICE_READ.search(self.frames[0].source if self.frames else ""))
 
     @property
+    def may_await_device(self) -> bool:
+        """Any call into torch blocks once the device's launch queue is full."""
+        in_torch = self.is_still and bool(self.frames) and "/torch/" in self.frames[0].file
+        return self.reads_device or (
+            in_torch and not self.is_in_loader and "serialization" not in self.frames[0].file
+        )
+
+    @property
     def synchronises_device(self) -> bool:
         return self.is_still and any(_DEVICE_SYNC.search(frame.source) for frame in self.frames[:2])
 

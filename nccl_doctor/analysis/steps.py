@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ..model import Call, Event, Op, Process
 from .conflicts import Conflict
+from .fates import Fate
 from .graph import Graph
 from .stacks import loops, place
 
@@ -27,7 +28,11 @@ def uneven(graph: Graph, conflict: Conflict, culprits: set[int]) -> Uneven | Non
                 continue
             if _left_loop_early(graph.processes[a], short, graph.processes[b], long):
                 return Uneven(sorted(fewer), sorted(more))
-            if short is not None and _skipped_backward(graph.processes[a], short, long):
+            if (
+                short is not None
+                and not conflict.has_p2p
+                and _skipped_backward(graph.processes[a], short, long)
+            ):
                 return Uneven(sorted(fewer), sorted(more), short)
     return None
 
@@ -59,8 +64,10 @@ def _left_loop_early(leaver: Process, stance: Op | None, stayer: Process, op: Op
     if lengths[0] is not None and lengths[1] is not None and lengths[0] < lengths[1]:
         return True
     if not theirs or not own:
-        return False
+        return _steps(leaver, stance) == 0 < (op.step or 0)
     if len({other.step for other in (*own, op)}) > 1:  # The loop runs backward passes.
+        if op.call.is_p2p:  # A stage sends a step's first messages before that step's backward passes.
+            return (op.step or 0) >= _steps(leaver, stance)
         if (theirs[-1].step or 0) >= (op.step or 0):
             return False
         # As many passes as the other has, and this call follows the pass: it skipped only the call.
@@ -115,6 +122,23 @@ def loader_lengths(graph: Graph, conflict: Conflict) -> dict[int, int]:
     if all(length is None for length in lengths.values()):
         lengths = {rank: batches(process) for rank, process in graph.processes.items()}
     return {rank: length for rank, length in lengths.items() if length is not None}
+
+
+def have_left(graph: Graph, conflict: Conflict, found: Uneven) -> dict[int, int]:
+    """For each rank, 1 if it has left the loop in dispute and 0 if it is still in it."""
+    stances = conflict.stances
+    stayer, leaver = stances[found.more[0]], stances[found.fewer[0]]
+    inside = loops(stayer.call.path) if stayer else None
+    disputed = (inside or frozenset()) - ((loops(leaver.call.path) if leaver else None) or frozenset())
+    votes = {}
+    for rank, standing in graph.standings.items() if disputed else ():
+        held = graph.leading_holds(rank)
+        op = stances.get(rank) or (held[0].op if held else None)
+        if op is not None:
+            votes[rank] = int(not disputed & (loops(op.call.path) or frozenset()))
+        elif standing.fate is Fate.FINISHED:
+            votes[rank] = 1
+    return votes
 
 
 def exited_early(call: Event | None, op: Op) -> bool:

@@ -45,7 +45,9 @@ class Twins:
                 return False
         else:
             same = next((op for op in reversed(theirs) if op.index == stance.index), None)
-            if same is None or (other in self._disputed and not graph.completion.is_finished(other, same)):
+            if same is None or (same.call.path != stance.call.path and stance.call.is_p2p):
+                return False
+            if other in self._disputed and not graph.completion.is_finished(other, same):
                 return False
         by_index = {op.index: op for op in theirs}
         return all(

@@ -9,14 +9,10 @@ from .root import Root
 from .stacks import View
 
 
-def _in_flight(graph: Graph) -> list[Meeting]:
-    return [m for m in graph.meetings.values() if not (m.lacking or m.edges or m.mismatched)]
-
-
 def device_stalls(graph: Graph, durations: Durations, excused: set[int]) -> list[Root]:
     """A rank's oldest unfinished operation is one that its peers have finished."""
     stalled: dict[int, Meeting] = {}
-    for meeting in _in_flight(graph):
+    for meeting in graph.in_flight():
         rank, hold = next(iter(meeting.waiting.items()))
         if rank not in excused and backends.runs_ahead(hold.op.call) and _is_last(graph, rank, hold.op):
             stalled[rank] = meeting
@@ -62,7 +58,7 @@ def _is_last(graph: Graph, rank: int, op: Op) -> bool:
 
 def agreed(graph: Graph, durations: Durations) -> list[Root]:
     """Everyone has called the same operation, and it does not finish."""
-    meetings = _in_flight(graph)
+    meetings = graph.in_flight()
     if not meetings:
         return []
     meeting = max(meetings, key=durations.shortest)

@@ -71,6 +71,7 @@ def _roots(graph: Graph) -> list[Root]:
         roots = roots if any(root.due_in <= 0 for root in roots) else []
     return (
         roots
+        or deaths.abandoned_work(graph, durations)
         or doubtful_disputes(graph, durations)
         or unexplained.agreed(graph, durations)
         or unexplained.silence(graph)
