@@ -4,6 +4,7 @@
 - Work runs in order on its communicator, and after whatever the current stream has been told to wait for.
 - A communicator is made at its first use, and that blocks the host until all its members have come.
   Plain sends and receives have one per pair, unless the world was set up eagerly.
+- The first message from one rank to another also blocks the host, until the other end has been called.
 - There are no tags, and nothing is compared: calls of one size pair off, and calls of different sizes hang.
 - A small send, and a small broadcast on its root, finish without their peers.
 - The members of a batch run at once, and the batch finishes with the last of them.
@@ -139,6 +140,7 @@ class Machine:
                 channel = (work.communicator, ends if is_message(part) else None)
                 rank.numbers[channel] += 1
                 work.slots.append((channel, rank.numbers[channel]))
+                self._arrived[channel].add(number)
         self._arrived[work.communicator].add(number)
         rank.calls += len(instruction.comms) or 1
         rank.works.append(work)
@@ -157,6 +159,11 @@ class Machine:
         instruction = work.instruction
         if not work.launched:
             if len(self._arrived[work.communicator]) < self._members_needed(work):
+                return False
+            if any(
+                is_message(c) and len(self._arrived[slot[0]]) < 2
+                for slot, c in zip(work.slots, instruction.comms, strict=True)
+            ):
                 return False
             work.launched = True
             if instruction.verb == "call":

@@ -29,10 +29,10 @@ def forked(ranks, script):
     return [sys.executable, str(Path(__file__).with_name("fork_ranks.py")), str(ranks), str(script)]
 
 
-def write_script(directory, body, name="train.py"):
-    preamble = "import os, signal, sys, time\nimport torch\nimport torch.distributed as dist\n"
-    path = directory / name
-    path.write_text(preamble + "from common import finish, pause, start\n" + textwrap.dedent(body))
+def write_script(directory, body, imports="from common import finish, pause, start"):
+    path = directory / "train.py"
+    preamble = f"import os, signal, sys, time\nimport torch\nimport torch.distributed as dist\n{imports}\n"
+    path.write_text(preamble + textwrap.dedent(body))
     return path
 
 

@@ -68,6 +68,11 @@ def may_finish_alone(rank: int, call: Call) -> bool:
     return call.name == "send" or (call.name in _ROOT_RECEIVES and call.peer != rank)
 
 
+def fits_in_buffer(call: Call, unanswered: int) -> bool:
+    """NCCL's buffer has 8 slots of at most 512 KiB. `unanswered` counts the calls that it would then hold."""
+    return unanswered <= 8 and unanswered * _size(call) <= 4 << 20
+
+
 def is_rooted(call: Call) -> bool:
     return call.name in _ROOT_SENDS or call.name in _ROOT_RECEIVES
 

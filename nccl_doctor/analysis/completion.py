@@ -28,6 +28,17 @@ class Completion:
     def is_finished(self, rank: int, op: Op) -> bool:
         return op not in self.unfinished[rank]
 
+    def needs_no_peer(self, rank: int, op: Op) -> bool:
+        """Whether an unfinished operation may yet finish, or have finished, without its peers."""
+        if op.state in (State.CALLED, State.FAILED) or not backends.may_finish_alone(rank, op.call):
+            return False
+        if op not in self.certain:
+            return True
+        slot = self._ledger.slot(rank, op)
+        histories = [self._ledger.histories.get(member) for member in self._ledger.members(slot)]
+        answered = min(history.counts.get(slot.channel, 0) if history else 0 for history in histories)
+        return backends.fits_in_buffer(op.call, max(1, slot.seq - answered))
+
     def startable(self, rank: int) -> list[Op]:
         """The unfinished operations that stand behind no other."""
         ops = self.unfinished[rank]

@@ -41,8 +41,7 @@ def holds(rank: int, process: Process, standing: Standing, completion: Completio
         else:
             hold = _on_host(op, view, process, standing, several_groups)
         if hold is not None:
-            unsure = op not in completion.certain and backends.may_finish_alone(rank, op.call)
-            awaited[op] = hold._replace(firm=hold.firm and not unsure)
+            awaited[op] = hold
     found = [hold for op, hold in awaited.items() if op.state is State.CALLED]
     for op in completion.startable(rank):
         if op.state is State.CALLED:
@@ -50,14 +49,16 @@ def holds(rank: int, process: Process, standing: Standing, completion: Completio
         # An operation that nobody waits for still holds up those that are queued behind it.
         behind = [hold for later, hold in awaited.items() if later is op or backends.precedes(op, later)]
         if behind:
-            unsure = op not in completion.certain and backends.may_finish_alone(rank, op.call)
-            firm = any(hold.firm for hold in behind) and not unsure
+            firm = any(hold.firm for hold in behind) and not completion.needs_no_peer(rank, op)
             found.append(Hold(op, firm, any(hold.on_host for hold in behind)))
     return sorted(found, key=lambda hold: hold.op.index)
 
 
 def _on_device(op: Op, view: View, standing: Standing) -> Hold | None:
     leaving = standing.fate is Fate.FINISHED  # Destroying a communicator waits for its work.
+    if op.state is State.CALLED and (op.seq or 1) > 1:
+        # Past the first call there is no communicator to set up. The launch queue may just be full.
+        return Hold(op, op.call.sync, False)
     if op.state is State.CALLED or op.wait is Wait.BLOCKED or view.synchronises_device or leaving:
         return Hold(op, True, True)
     if op.wait is Wait.ASKED:

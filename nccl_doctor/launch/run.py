@@ -30,7 +30,7 @@ def run(command: list[str], directory: Path | None, policy: Policy, grace: float
     try:
         local = Path(tempfile.mkdtemp(prefix="nccl-doctor-"))
         # Started before orphans are adopted, so that the agent does not count as part of the job.
-        agent = ensure_agent(str(local), [*workspace.agent_command(run_dir, local), str(os.getpid())])
+        agent = ensure_agent(str(local), [*workspace.agent_command(run_dir), str(local), str(os.getpid())])
     except (OSError, subprocess.SubprocessError) as error:
         raise DoctorError(f"cannot start the node agent: {error}") from error
     adopt_orphans()

@@ -42,12 +42,12 @@ def create(path: Path | None) -> RunDir:
     return run
 
 
-def agent_command(run: RunDir, local: Path) -> list[str]:
+def agent_command(run: RunDir) -> list[str]:
     """How to start an agent, which is also left beside the probe for the first rank of any other node."""
     # Isolated from the job's PYTHONPATH and PYTHONHOME, with this process's own import path instead.
     path = [*map(os.path.abspath, filter(None, sys.path)), str(Path(probe.__file__).parents[2])]
     code = f"import sys; sys.path[:] = {path!a}; from nccl_doctor.capture.agent import main; main()"
-    command = [sys.executable, "-I", "-c", code, str(run.path), str(local)]
+    command = [sys.executable, "-I", "-c", code, str(run.path)]
     (run.probe / AGENT_COMMAND).write_text(json.dumps(command))
     return command
 

@@ -56,7 +56,7 @@ def ensure_agent(local: str, command: list[str]) -> int | None:
 def admit_agent(local: str) -> None:
     """Make sure of an agent, and let its py-spy read this process under Yama's usual policy."""
     with open(os.path.join(os.path.dirname(os.path.dirname(__file__)), AGENT_COMMAND)) as file:
-        pid = ensure_agent(local, json.load(file))
+        pid = ensure_agent(local, [*json.load(file), local])
     if pid is not None:
         import ctypes
 

@@ -1,0 +1,1 @@
+"""Figures for docs/benchmarks.md. `make bench` runs them all."""

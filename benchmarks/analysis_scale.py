@@ -1,0 +1,37 @@
+"""How the analysis grows with the job, on simulated NCCL jobs in which one rank skips a collective."""
+
+import time
+
+from nccl_doctor.analysis import assess
+from simulator.evidence import observe
+from simulator.faults import FAULTS, positions
+from simulator.machine import Machine
+from simulator.program import Layout, build
+
+CULPRIT = 37
+
+
+def measure(replicas: int) -> tuple[int, int, float]:
+    program = build(Layout(tensor=8, pipeline=4, data=replicas))
+    fault = FAULTS["skipped collective"]
+    fault.apply(program, CULPRIT, positions(program, fault, CULPRIT, range(3, 4))[0])
+    job = observe(Machine(program, seed=0).run())
+    start = time.perf_counter()
+    verdict = assess(job).verdict
+    seconds = time.perf_counter() - start
+    if verdict.culprits != [CULPRIT]:
+        raise SystemExit(f"wrong verdict: {verdict.summary}")
+    return job.world_size, sum(len(process.ops) for process in job.processes), seconds
+
+
+def main() -> None:
+    results = [measure(replicas) for replicas in (8, 32)]
+    for ranks, ops, seconds in results:
+        print(f"analysis: {ranks} ranks, {ops} operations, {seconds:.2f} s")
+    print(
+        f"analysis: {results[1][0] // results[0][0]} times the ranks take {results[1][2] / results[0][2]:.1f} times as long"
+    )
+
+
+if __name__ == "__main__":
+    main()
