@@ -28,9 +28,8 @@ def main() -> None:
     results = [measure(replicas) for replicas in (8, 32)]
     for ranks, ops, seconds in results:
         print(f"analysis: {ranks} ranks, {ops} operations, {seconds:.2f} s")
-    print(
-        f"analysis: {results[1][0] // results[0][0]} times the ranks take {results[1][2] / results[0][2]:.1f} times as long"
-    )
+    (small, _, quick), (large, _, slow) = results
+    print(f"analysis: {large // small} times the ranks take {slow / quick:.1f} times as long")
 
 
 if __name__ == "__main__":

@@ -30,9 +30,7 @@ def main() -> None:
         pairs = [(measure([]), measure(doctor)) for _ in range(PAIRS)]
     bare, watched = (statistics.median(column) * 1e6 for column in zip(*pairs, strict=True))
     ratio = statistics.median(with_probe / without for without, with_probe in pairs)
-    print(
-        f"all_reduce: {bare:.0f} us bare, {watched:.0f} us watched, {ratio:.2f} times (median of {PAIRS} pairs)"
-    )
+    print(f"all_reduce: {bare:.0f} us bare, {watched:.0f} us watched, {ratio:.2f} times (median of {PAIRS} pairs)")
 
 
 if __name__ == "__main__":

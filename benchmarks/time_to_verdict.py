@@ -39,9 +39,7 @@ def measure(fault: str) -> float:
             "--local-addr",
             "127.0.0.1",
         ]
-        subprocess.run(
-            [*doctor, *torchrun, "--nproc-per-node", "4", script, formed, fault], capture_output=True
-        )
+        subprocess.run([*doctor, *torchrun, "--nproc-per-node", "4", script, formed, fault], capture_output=True)
         return (run / "verdict.json").stat().st_mtime - formed.stat().st_mtime
 
 

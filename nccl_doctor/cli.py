@@ -50,9 +50,7 @@ def _options(
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
-    command: Annotated[
-        list[str], typer.Argument(metavar="-- COMMAND...", help="The job, as you would start it.")
-    ],
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The job, as you would start it.")],
     run_dir: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Where evidence goes. Default: nccl-doctor-runs/<time>."),
@@ -65,23 +63,17 @@ def run(
         float | None,
         _seconds_option("End the job if it is still stalled this long after the verdict. Default: never."),
     ] = None,
-    kill_on: Annotated[
-        KillOn, typer.Option(help="`proven` spares a job that may only be slow.")
-    ] = KillOn.any,
+    kill_on: Annotated[KillOn, typer.Option(help="`proven` spares a job that may only be slow.")] = KillOn.any,
     grace: Annotated[
         float | None,
-        _seconds_option(
-            "Time that the job gets to end after Ctrl-C or SIGTERM. Default: 30, or 5 if it is stalled."
-        ),
+        _seconds_option("Time that the job gets to end after Ctrl-C or SIGTERM. Default: 30, or 5 if it is stalled."),
     ] = None,
 ) -> None:
     """Run a job and diagnose it if it stalls or crashes.
 
     Example: nccl-doctor run --kill-after 60 -- torchrun --nproc-per-node 8 train.py
     """
-    raise typer.Exit(
-        run_job(command, run_dir, Policy(stall_after, kill_after, kill_on is KillOn.proven), grace)
-    )
+    raise typer.Exit(run_job(command, run_dir, Policy(stall_after, kill_after, kill_on is KillOn.proven), grace))
 
 
 @app.command()

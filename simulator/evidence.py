@@ -81,9 +81,7 @@ class _Observer:
 
     def _add_state(self, process: Process, rank: Rank) -> None:
         now = float(rank.calls + 1)
-        instruction = (
-            rank.inside.instruction if rank.inside else rank.code[min(rank.counter, len(rank.code) - 1)]
-        )
+        instruction = rank.inside.instruction if rank.inside else rank.code[min(rank.counter, len(rank.code) - 1)]
         where = _where(instruction)
         if rank.finished or rank.fault == "exit":
             process.events = [Event("exit", now, path=where, code=0)] * (rank.fault == "exit")
@@ -107,9 +105,7 @@ class _Observer:
         if key not in self.groups:
             eager = self._program.layout.eager and name != "world"
             desc = "world" if name == "world" else ""
-            self.groups[key] = Group(
-                key, str(rank.names[name]), self._program.groups[name], desc=desc, eager=eager
-            )
+            self.groups[key] = Group(key, str(rank.names[name]), self._program.groups[name], desc=desc, eager=eager)
         return key
 
     def _ops(self, rank: Rank, work: Work) -> list[Op]:
@@ -118,9 +114,7 @@ class _Observer:
         if instruction.verb != "call":
             name = "init_process_group" if instruction.verb == "init" else "new_group"
             call = Call(name, self._group(rank, instruction.group), sync=True, path=_where(instruction))
-            return [
-                Op(call, work.index, state=State.COMPLETED if work.done else State.CALLED, called_at=time)
-            ]
+            return [Op(call, work.index, state=State.COMPLETED if work.done else State.CALLED, called_at=time)]
         if not work.launched:
             wait = Wait.UNSEEN
         else:

@@ -140,9 +140,7 @@ FAULTS = {
     "skipped message": Fault(_OUT_OF_STEP, _message, _skip),
     "message size": Fault(("p2p-mismatch",), _message, _change(numel=LARGE * 3)),
     "wrong direction": Fault(("p2p-mismatch",), _message, _flip),
-    "wrong peer": Fault(
-        ("p2p-mismatch",), lambda p, *at: _message(p, *at) and p.layout.pipeline > 2, _wrong_peer
-    ),
+    "wrong peer": Fault(("p2p-mismatch",), lambda p, *at: _message(p, *at) and p.layout.pipeline > 2, _wrong_peer),
     "extra step": Fault(("uneven-steps",), _step_start, _extra_step),
     "fewer steps": Fault(("uneven-steps",), _step_start, _fewer_steps),
 }

@@ -205,9 +205,7 @@ class Machine:
                 for slot, comm in zip(work.slots, comms, strict=True):
                     self._started[slot][number] = comm
                 return True
-            if not work.hangs and all(
-                self._can_finish(number, *p) for p in zip(work.slots, comms, strict=True)
-            ):
+            if not work.hangs and all(self._can_finish(number, *p) for p in zip(work.slots, comms, strict=True)):
                 work.done, work.after = True, []
                 rank.running.remove(work)
                 rank.completed[comms[0].group] = work.ticket or 0

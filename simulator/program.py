@@ -93,7 +93,8 @@ class _Writer:
         self._call(3, Comm("broadcast", "world", SMALL, peer=0))
         if "pp" in self._groups:  # A batch may not be a group's first call unless all members make it.
             self._call(4, Comm("barrier", self._groups["pp"]))
-        for self._step in range(self._layout.steps):
+        for step in range(self._layout.steps):
+            self._step = step
             self._one_step()
         self._step = None
         self._call(40, Comm("barrier", "world"))

@@ -45,9 +45,7 @@ def wait_for(condition, what="the condition"):
 
 
 def analyze(*arguments):
-    return subprocess.run(
-        [*DOCTOR, "analyze", *map(str, arguments)], capture_output=True, text=True, timeout=LIMIT
-    )
+    return subprocess.run([*DOCTOR, "analyze", *map(str, arguments)], capture_output=True, text=True, timeout=LIMIT)
 
 
 class Run:

@@ -83,7 +83,9 @@ def test_ddp_fsdp_and_compiled_collectives_are_recorded_at_the_users_line(record
         sharded = fully_shard(torch.nn.Linear(2, 2))
         loss = sharded(torch.ones(2)).sum()
         loss.backward()
-        total = torch.compile(lambda x: functional.all_reduce(x, "sum", dist.group.WORLD) + 1, backend="aot_eager", fullgraph=True)
+        def plus_one(x):
+            return functional.all_reduce(x, "sum", dist.group.WORLD) + 1
+        total = torch.compile(plus_one, backend="aot_eager", fullgraph=True)
         assert total(torch.ones(1)).item() == 3
         finish()
     """)
@@ -132,9 +134,7 @@ def test_refused_calls_remade_worlds_and_freed_tensors_are_as_without_the_probe(
         start(init_method="file://" + os.path.abspath("store"), rank=rank, world_size=2)
         finish()
     """)
-    finished = [
-        [(op.call.name, op.call.group, op.seq) for op in ranks[r].ops if not op.error] for r in (0, 1)
-    ]
+    finished = [[(op.call.name, op.call.group, op.seq) for op in ranks[r].ops if not op.error] for r in (0, 1)]
     assert finished[0] == finished[1]
     assert len(set(ranks[0].groups)) == 2
 
@@ -166,9 +166,7 @@ def test_the_probe_imports_only_itself_and_the_standard_library():
 
 def python39():
     candidates = [shutil.which("python3.9"), *Path.home().glob(".pyenv/versions/3.9*/bin/python")]
-    return next(
-        (c for c in candidates if c and subprocess.run([c, "-V"], capture_output=True).returncode == 0), None
-    )
+    return next((c for c in candidates if c and subprocess.run([c, "-V"], capture_output=True).returncode == 0), None)
 
 
 def test_the_probe_runs_on_python_3_9_beside_a_torch_that_lacks_every_private_api(doctor, tmp_path):

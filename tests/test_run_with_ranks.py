@@ -181,9 +181,7 @@ def test_ranks_that_wait_for_a_busy_rank_are_not_stalled(doctor, tmp_path):
     run = doctor(forked(2, write_script(tmp_path, body)), *SOON, *KILL)
 
     def looked_three_times():
-        return (run.dir / "request.json").exists() and json.loads((run.dir / "request.json").read_text())[
-            "number"
-        ] > 2
+        return (run.dir / "request.json").exists() and json.loads((run.dir / "request.json").read_text())["number"] > 2
 
     run.until(looked_three_times)
     run.resume()
@@ -207,9 +205,7 @@ def test_silence_is_inconclusive(doctor, tmp_path):
 
 
 def test_without_py_spy_the_ranks_own_stacks_give_the_line(doctor):
-    run = doctor(
-        forked(4, SCENARIOS / "mesh_stall.py"), *SOON, *KILL, env={"NCCL_DOCTOR_PY_SPY": "/bin/false"}
-    )
+    run = doctor(forked(4, SCENARIOS / "mesh_stall.py"), *SOON, *KILL, env={"NCCL_DOCTOR_PY_SPY": "/bin/false"})
     assert (run.wait(), named(run), sources(run)) == (124, ("missing-rank", [3]), ["time.sleep(3600)"])
     assert "py-spy could not read" in run.verdict["notes"][0]
 

@@ -67,9 +67,7 @@ def test_the_fault_is_named(script, launch):
         ranks_in(want.get("suspects", "")),
     ), run.stderr
     assert verdict["confidence"] == ("likely" if patience else "proven")
-    lines = [
-        Path(site["file"]).read_text().splitlines()[site["line"] - 1].strip() for site in verdict["sites"]
-    ]
+    lines = [Path(site["file"]).read_text().splitlines()[site["line"] - 1].strip() for site in verdict["sites"]]
     assert want["at"] in lines
     assert {site["rank"] for site in verdict["sites"]} == {*verdict["culprits"], *verdict["suspects"]}
     assert want.get("says", "") in verdict["summary"] + verdict["why"]

@@ -154,10 +154,7 @@ def test_small_sends_on_both_sides_are_healthy_and_large_ones_deadlock():
             for rank, names in enumerate((("send", "recv"), ("recv", "send")))
         ]
         return by_hand(
-            *[
-                [*connect[r], *(call(name, numel=numel, peer=1 - r) for name in ("send", "recv"))]
-                for r in (0, 1)
-            ]
+            *[[*connect[r], *(call(name, numel=numel, peer=1 - r) for name in ("send", "recv"))] for r in (0, 1)]
         )
 
     assert all(verdict.confidence != "proven" for verdict in every_cut(program(SMALL)))
@@ -179,9 +176,7 @@ def test_a_host_that_can_run_ahead_to_a_lazy_communicator_is_no_deadlock():
 
 
 def test_a_first_batch_needs_the_members_that_it_does_not_name():
-    exchange = [
-        [call(name, "other", peer=1 - rank, batched=True)] for rank, name in enumerate(("send", "recv"))
-    ]
+    exchange = [[call(name, "other", peer=1 - rank, batched=True)] for rank, name in enumerate(("send", "recv"))]
     program = by_hand(*exchange, [Instruction("fault", 20, fault="sleep")])
     verdict = assess(observe(Machine(program, 0).run())).verdict
     assert (verdict.kind, verdict.culprits) == ("missing-rank", [2])

@@ -40,9 +40,7 @@ def absences(graph: Graph, durations: Durations, excused: set[int]) -> list[Root
     due = {rank: due_in(rank) for rank in waits}
     parts = [[rank for rank in due if (due[rank] <= 0) == overdue] for overdue in (True, False)]
     return [
-        _root(graph, {rank: waits[rank] for rank in part}, min(due[rank] for rank in part))
-        for part in parts
-        if part
+        _root(graph, {rank: waits[rank] for rank in part}, min(due[rank] for rank in part)) for part in parts if part
     ]
 
 
@@ -55,9 +53,7 @@ def _may_have_finished(meeting: Meeting) -> bool:
 
 def _latecomers(graph: Graph, durations: Durations, meeting: Meeting) -> list[tuple[int, float]]:
     """Ranks that did come, after a long pause and after the others had given up."""
-    failed = [
-        (op.ended_at, rank) for rank, op in meeting.ops.items() if op.state is State.FAILED and op.ended_at
-    ]
+    failed = [(op.ended_at, rank) for rank, op in meeting.ops.items() if op.state is State.FAILED and op.ended_at]
     if durations.timeout is None or not failed:
         return []
     gave_up, first = min(failed)
@@ -65,9 +61,7 @@ def _latecomers(graph: Graph, durations: Durations, meeting: Meeting) -> list[tu
     for rank, op in meeting.ops.items():
         process = graph.processes[rank]
         if process.host == graph.processes[first].host and (op.called_at or 0) > gave_up:
-            before = [
-                other.ended_at or other.called_at or 0 for other in process.ops if other.index < op.index
-            ]
+            before = [other.ended_at or other.called_at or 0 for other in process.ops if other.index < op.index]
             found.append((rank, min(durations.timeout, (op.called_at or 0) - max(before, default=0))))
     return found
 
@@ -90,9 +84,7 @@ def _is_culprit(graph: Graph, rank: int, meeting: Meeting, others: int) -> bool:
 
 def _root(graph: Graph, waits: dict[int, tuple[float, Meeting]], due_in: float) -> Root:
     ranks = set(waits)
-    culprits = {
-        rank for rank, (_, meeting) in waits.items() if _is_culprit(graph, rank, meeting, len(ranks) - 1)
-    }
+    culprits = {rank for rank, (_, meeting) in waits.items() if _is_culprit(graph, rank, meeting, len(ranks) - 1)}
     named = culprits or ranks
     paused, meeting = max((waits[rank] for rank in named), key=lambda wait: wait[0])
     meetings = list({waits[rank][1]: None for rank in ranks})
@@ -108,9 +100,7 @@ def _root(graph: Graph, waits: dict[int, tuple[float, Meeting]], due_in: float) 
         target = f"answered rank {next(iter(meeting.waiting))}'s {words.operation(op, graph.job, False)}"
     running = graph.job.outcome.state == "running" and meeting.waiting and op.state is not State.FAILED
     waiters = meeting.waiting.keys() - ranks
-    why = [
-        f"{words.verb(waiters, 'has', 'have') if running else name_ranks(waiters)} waited {words.seconds(paused)}"
-    ]
+    why = [f"{words.verb(waiters, 'has', 'have') if running else name_ranks(waiters)} waited {words.seconds(paused)}"]
     why += [f"{name_ranks(r)} {text}" for r, text in words.grouped({r: _doing(graph, r) for r in named})[:4]]
     finding = Finding(
         "rendezvous" if starting else "missing-rank",
@@ -120,9 +110,7 @@ def _root(graph: Graph, waits: dict[int, tuple[float, Meeting]], due_in: float) 
         else f"Stall: {words.who(named, graph.processes)} had not {target} when the waiting ended.",
         sorted(culprits),
         sorted(suspects),
-        "code"
-        if any(place(View(graph.processes[r]).frames) for r in culprits if r in graph.processes)
-        else "unknown",
+        "code" if any(place(View(graph.processes[r]).frames) for r in culprits if r in graph.processes) else "unknown",
         " ".join(words.sentence(text) for text in why),
         _fix(graph, min(named), starting),
     )
@@ -148,23 +136,17 @@ def _doing(graph: Graph, rank: int) -> str:
         return "was elsewhere; no stack of it was taken"
     if view.is_moving:
         return f"is running, last seen{where}"
-    return f"is {'computing' if view.is_busy else 'idle'}{where}" + (
-        ", unchanged between samples" * view.is_still
-    )
+    return f"is {'computing' if view.is_busy else 'idle'}{where}" + (", unchanged between samples" * view.is_still)
 
 
 def _fix(graph: Graph, rank: int, starting: bool) -> str:
     process = graph.processes.get(rank)
     if process is None:
-        return (
-            "Check that the launcher starts as many processes as the world size, and read each one's output."
-        )
+        return "Check that the launcher starts as many processes as the world size, and read each one's output."
     if graph.standings[rank].handling is not None:
         return "Mend that exception, and let a failing rank exit instead of blocking in its clean-up."
     if gil_holder(process) is not None:
-        return (
-            "Find out why that call does not return. While it holds the GIL, nothing else in the rank runs."
-        )
+        return "Find out why that call does not return. While it holds the GIL, nothing else in the rank runs."
     if View(process).is_in_loader:
         return "Look at what the dataset is reading. DataLoader(timeout=...) turns such a wait into an error."
     if starting:

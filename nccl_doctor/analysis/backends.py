@@ -49,9 +49,7 @@ def precedes(first: Op, second: Op) -> bool:
     if first.batch is not None and first.batch == second.batch:
         return False
     return stream(first.call) == stream(second.call) or (
-        first.waited_at is not None
-        and first.waited_at <= second.index
-        and first.call.thread == second.call.thread
+        first.waited_at is not None and first.waited_at <= second.index and first.call.thread == second.call.thread
     )
 
 

@@ -51,9 +51,7 @@ class Judge:
             return Blame(suspects=_ranks(sides))
         for departures in self._departures(conflict, sides):
             departed = [side for side in sides if side.keys() <= departures.keys()]
-            if 0 < len(departed) < len(sides) and not all(
-                self._is_vouched(conflict, side) for side in departed
-            ):
+            if 0 < len(departed) < len(sides) and not all(self._is_vouched(conflict, side) for side in departed):
                 return Blame(_ranks(departed), departures=departures, by_rule=True)
         for narrow in (self._by_exit, self._by_steps, self._by_earlier_mismatch, self._by_twins):
             sides = narrow(conflict, sides) or sides
@@ -75,9 +73,7 @@ class Judge:
             error = in_call or self._graph.standings[rank].handling
             if error is not None:
                 errors[rank] = error
-        where = [
-            {(errors[r].type, errors[r].frames[:1]) for r in side if r in errors} for side in conflict.sides
-        ]
+        where = [{(errors[r].type, errors[r].frames[:1]) for r in side if r in errors} for side in conflict.sides]
         shared = set.intersection(*where)
         return {rank: error for rank, error in errors.items() if (error.type, error.frames[:1]) not in shared}
 

@@ -77,9 +77,7 @@ def departures(graph: Graph) -> list[Conflict]:
 
 def circle(knot: Edges) -> Conflict:
     meetings = short_circle(knot)
-    held = [
-        knot[source][target] for source, target in zip(meetings, meetings[1:] + meetings[:1], strict=True)
-    ]
+    held = [knot[source][target] for source, target in zip(meetings, meetings[1:] + meetings[:1], strict=True)]
     sides: list[Side] = [{rank: hold.op for rank, hold in holders.items()} for holders in held]
     is_vote = len(meetings) == 2 and not any(meeting.call.is_p2p for meeting in meetings)
     firm = all(any(hold.firm for hold in holders.values()) for holders in held)

@@ -12,9 +12,7 @@ def states(process: Process, ops: list[Op], failing: bool) -> dict[Op, State]:
             by_group.setdefault((op.call.group, op.call.backend), []).append(op)
     found: dict[Op, State] = {}
     for counters in process.counters:
-        counted = [
-            op for op in by_group.get((counters.group, counters.backend), ()) if op.index <= counters.calls
-        ]
+        counted = [op for op in by_group.get((counters.group, counters.backend), ()) if op.index <= counters.calls]
         # Calls after the last enqueued one were captured into a CUDA graph. With no such call at all,
         # these counters are not this group's, or count in some other way.
         while counted and counted[-1].ticket != counters.enqueued:

@@ -29,11 +29,7 @@ def needing(graph: Graph, ranks: set[int]) -> list[Meeting]:
     if found or all(graph.completion.assumed.isdisjoint(graph.processes[rank].ops) for rank in ranks):
         return found
     # It took work to its grave that was only assumed to have finished, so the stall shows further on.
-    return [
-        meeting
-        for meeting in graph.in_flight() or graph.meetings.values()
-        if not meeting.waiting.keys() <= ranks
-    ]
+    return [meeting for meeting in graph.in_flight() or graph.meetings.values() if not meeting.waiting.keys() <= ranks]
 
 
 def choked_on_mismatch(graph: Graph, rank: int) -> bool:
@@ -74,9 +70,7 @@ def crashes(graph: Graph, durations: Durations, crashed: set[int]) -> list[Root]
     elif holds:
         hold = holds[0][1]
         operation = words.operation(hold.op, graph.job, details=False)
-        why.append(
-            words.sentence(f"{name_ranks(meetings[0].waiting.keys() - crashed)} needed it for {operation}")
-        )
+        why.append(words.sentence(f"{name_ranks(meetings[0].waiting.keys() - crashed)} needed it for {operation}"))
     ended = [rank for rank, standing in graph.standings.items() if standing.fate is Fate.ENDED]
     if ended:
         why.append(words.sentence(f"{words.verb(ended, 'was', 'were')} stopped afterwards"))

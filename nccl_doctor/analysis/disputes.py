@@ -46,9 +46,7 @@ def _crashed_on_mismatch(graph: Graph) -> list[Conflict]:
 def _judge(graph: Graph, durations: Durations, found: list[Conflict], edges: circles.Edges) -> list[Root]:
     knots = list(circles.knots(edges))
     disputed = {rank for conflict in found for rank in conflict.stances}
-    disputed.update(
-        rank for knot in knots for targets in knot.values() for held in targets.values() for rank in held
-    )
+    disputed.update(rank for knot in knots for targets in knot.values() for held in targets.values() for rank in held)
     judge = Judge(graph, disputed)
     judged = [(conflict, judge.blame(conflict)) for conflict in found]
     while knots and len(judged) < len(found) + MAX_CIRCLES:
@@ -83,9 +81,7 @@ def _root(graph: Graph, durations: Durations, conflict: Conflict, blame: Blame) 
     waited = [meeting for meeting in conflict.meetings if meeting.waiting]
     held = {rank: hold.op for meeting in waited for rank, hold in meeting.waiting.items()}
     if conflict.form == "circle":
-        settled = all(
-            any(op and graph.is_settled(r, op) for r, op in side.items()) for side in conflict.sides
-        )
+        settled = all(any(op and graph.is_settled(r, op) for r, op in side.items()) for side in conflict.sides)
     else:
         settled = not held or any(graph.is_settled(rank, op) for rank, op in held.items())
     proven = conflict.firm and settled
@@ -102,6 +98,4 @@ def _root(graph: Graph, durations: Durations, conflict: Conflict, blame: Blame) 
         explanation.fix(),
     )
     due = proven or (conflict.firm and graph.job.outcome.state != "running")
-    return Root(
-        finding, waited, paused, 0.0 if due else durations.patience(waited) - paused, explanation.sites()
-    )
+    return Root(finding, waited, paused, 0.0 if due else durations.patience(waited) - paused, explanation.sites())

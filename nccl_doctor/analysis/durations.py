@@ -26,19 +26,11 @@ class Durations:
     def quiet(self, rank: int, threads: set[int] | None = None) -> float:
         process = self._graph.processes.get(rank)
         known = {} if process is None else process.quiet
-        return min(
-            (known[thread] for thread in threads or {MAIN_THREAD} if thread in known), default=math.inf
-        )
+        return min((known[thread] for thread in threads or {MAIN_THREAD} if thread in known), default=math.inf)
 
     def waited(self, rank: int, op: Op) -> float:
         standing = self._graph.standings[rank]
-        until = (
-            op.ended_at
-            if op.state is State.FAILED
-            else standing.time
-            if standing.fate is Fate.VICTIM
-            else None
-        )
+        until = op.ended_at if op.state is State.FAILED else standing.time if standing.fate is Fate.VICTIM else None
         if until is not None and op.called_at is not None:
             return until - op.called_at
         return self.quiet(rank, {op.call.thread})

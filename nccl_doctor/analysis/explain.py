@@ -22,12 +22,8 @@ class Explanation:
         self._quit = self._culprit_left and any(
             steps.exited_early(graph.standings[rank].exit, self._ops[0]) for rank in blame.culprits
         )
-        strayed = conflict.has_p2p and any(
-            d.op.call.path != d.expected.call.path for d in blame.departures.values()
-        )
-        self._uneven = (
-            None if blame.errors or self._quit or strayed else steps.uneven(graph, conflict, blame.culprits)
-        )
+        strayed = conflict.has_p2p and any(d.op.call.path != d.expected.call.path for d in blame.departures.values())
+        self._uneven = None if blame.errors or self._quit or strayed else steps.uneven(graph, conflict, blame.culprits)
         self._about_creation = not blame.errors and self._is_about_creation()
         self.kind = self._kind()
 
@@ -72,9 +68,7 @@ class Explanation:
     def summary(self, proven: bool) -> str:
         graph, blame = self._graph, self._blame
         stuck = any(
-            graph.fate(rank) in (Fate.ALIVE, Fate.FINISHED)
-            for r in self._conflict.meetings
-            for rank in r.waiting
+            graph.fate(rank) in (Fate.ALIVE, Fate.FINISHED) for r in self._conflict.meetings for rank in r.waiting
         )
         lead = "Failure" if not stuck else "Deadlock" if proven else "Stall"
         if not blame.culprits:
@@ -103,9 +97,7 @@ class Explanation:
             return f"raised {blame.errors[rank].type} and {then}"
         if self._uneven is not None:
             if self._uneven.skipped is not None:
-                return (
-                    "skipped a backward pass" if rank in self._uneven.fewer else "ran an extra backward pass"
-                )
+                return "skipped a backward pass" if rank in self._uneven.fewer else "ran an extra backward pass"
             return f"ran {'fewer' if rank in self._uneven.fewer else 'more'} steps than the others"
         if op is None:
             return "exited while others still needed " + ("it" if len(blame.culprits) == 1 else "them")
@@ -133,9 +125,7 @@ class Explanation:
     def _differing(self) -> str:
         """The argument that differs, where the operation itself is the same."""
         calls = {op.call for op in self._ops}
-        if self._conflict.form != "mismatch" or (
-            len({c.name for c in calls}) > 1 and not self._conflict.has_p2p
-        ):
+        if self._conflict.form != "mismatch" or (len({c.name for c in calls}) > 1 and not self._conflict.has_p2p):
             return ""
         fields = {"dtype": "dtype", "numel": "shape", "reduce_op": "reduce op", "peer": "root"}
         return next(word for name, word in fields.items() if len({getattr(c, name) for c in calls}) > 1)
@@ -145,17 +135,13 @@ class Explanation:
         parts = []
         if blame.errors:
             said = {r: f"raised {words.error(e)}{words.at(place(e.frames))}" for r, e in blame.errors.items()}
-            parts += [
-                f"{name_ranks(ranks)} {text}, and is cleaning up" for ranks, text in words.grouped(said)[:2]
-            ]
+            parts += [f"{name_ranks(ranks)} {text}, and is cleaning up" for ranks, text in words.grouped(said)[:2]]
         if self._uneven is not None:
             parts.append(self._counts(self._uneven))
         else:
             parts.append(self._positions())
             parts += [self._departure(rank) for rank in sorted(blame.departures.keys() & blame.culprits)[:2]]
-        parts += [
-            f"rank {peer} is the one that waits for rank {rank}" for rank, peer in blame.intended.items()
-        ]
+        parts += [f"rank {peer} is the one that waits for rank {rank}" for rank, peer in blame.intended.items()]
         if not blame.culprits:
             parts.append("nothing shows which side is wrong")
         return " ".join(words.sentence(part) for part in parts if part)
@@ -180,9 +166,7 @@ class Explanation:
             for rank, theirs in self._stances.items()
             if theirs is not None
         }
-        sides = words.listed(
-            (f"{text} on {name_ranks(ranks)}" for ranks, text in words.grouped(said)), " and "
-        )
+        sides = words.listed((f"{text} on {name_ranks(ranks)}" for ranks, text in words.grouped(said)), " and ")
         what = "message" if op.call.is_p2p else "collective"
         return f"{what} #{op.seq} on {words.group(job.groups[op.call.group])} is {sides}"
 
@@ -204,11 +188,7 @@ class Explanation:
         lengths = steps.loader_lengths(self._graph, self._conflict)
         (few, size), *rest = words.grouped({r: str(n) for r, n in lengths.items()}) or [([], "")]
         if rest:
-            whose = (
-                f"rank {few[0]}'s DataLoader has"
-                if len(few) == 1
-                else f"the DataLoaders of {name_ranks(few)} have"
-            )
+            whose = f"rank {few[0]}'s DataLoader has" if len(few) == 1 else f"the DataLoaders of {name_ranks(few)} have"
             others = "; ".join(f"on {name_ranks(ranks)} it has {n}" for ranks, n in rest[:3])
             if len(rest) == 1 and len(rest[0][0]) > len(few):
                 others = f"the others' have {rest[0][1]}"

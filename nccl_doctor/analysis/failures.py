@@ -60,9 +60,7 @@ def own(failure: Failure | None) -> Failure | None:
 
 def is_aftermath(failure: Failure) -> bool:
     """Whether another process's death, or the launcher's reaction to it, would raise this."""
-    return (
-        failure.type in (*_BROKEN_PIPES, "KeyboardInterrupt") or "killed by signal: Term" in failure.message
-    )
+    return failure.type in (*_BROKEN_PIPES, "KeyboardInterrupt") or "killed by signal: Term" in failure.message
 
 
 def points_at_machine(failure: Failure) -> bool:

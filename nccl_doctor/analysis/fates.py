@@ -121,9 +121,7 @@ def _is_frozen(process: Process) -> bool:
     view = View(process)
     if not view.samples:
         return False
-    return all(state in "Tt" for state in states) or (
-        states == ["D", "D"] and not view.is_busy and not view.is_moving
-    )
+    return all(state in "Tt" for state in states) or (states == ["D", "D"] and not view.is_busy and not view.is_moving)
 
 
 def _could_be_aftermath(process: Process, standing: Standing) -> bool:
@@ -158,9 +156,7 @@ def _excuse_aftermath(processes: dict[int, Process], found: dict[int, Standing])
         first_time, first = deaths[0]
         for time, rank in deaths[1:]:
             process, standing = processes[rank], found[rank]
-            alike = standing.fate is found[first].fate and exit_status(process) == exit_status(
-                processes[first]
-            )
+            alike = standing.fate is found[first].fate and exit_status(process) == exit_status(processes[first])
             together = alike and standing.error is None and time - first_time < SIMULTANEOUS
             if _could_be_aftermath(process, standing) and not together:
                 found[rank] = standing._replace(fate=Fate.ENDED)

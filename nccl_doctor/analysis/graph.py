@@ -95,9 +95,7 @@ class Graph:
         used = callers.by_group.get(meeting.group.id, set())
         if callers.main_leads:
             used = used | {MAIN_THREAD}
-        if used - {MAIN_THREAD} or any(
-            hold.op.call.thread == MAIN_THREAD for hold in meeting.waiting.values()
-        ):
+        if used - {MAIN_THREAD} or any(hold.op.call.thread == MAIN_THREAD for hold in meeting.waiting.values()):
             return used or callers.all
         # The waiters use a thread of their own for this, so this rank's may be one that has made no call yet.
         return used | callers.living
@@ -151,9 +149,7 @@ class Graph:
     def _lacking(self, meeting: Meeting) -> list[int]:
         slot = meeting.slot
         if meeting.any_one_will_do:
-            return (
-                [] if self._any_sender(meeting) else [r for r in meeting.group.ranks if r not in meeting.ops]
-            )
+            return [] if self._any_sender(meeting) else [r for r in meeting.group.ranks if r not in meeting.ops]
         if slot.seq < 0 or self._taken_by_any_source(meeting):
             return []
         in_setup = all(hold.op.state is State.CALLED for hold in meeting.waiting.values())
@@ -206,9 +202,7 @@ class Graph:
         if op is not None:  # Called, and queued behind others.
             on_device = [hold for hold in self.holds[rank] if hold.op.index < op.index]
             ahead = [hold for hold in on_device if backends.precedes(hold.op, op)]
-            return [hold._replace(on_host=True) for hold in ahead] or [
-                hold._replace(firm=False) for hold in on_device
-            ]
+            return [hold._replace(on_host=True) for hold in ahead] or [hold._replace(firm=False) for hold in on_device]
         threads = self.expected_threads(rank, meeting)
         held = [hold for hold in self.holds[rank] if hold.op.call.thread in threads]
         if MAIN_THREAD in threads and all(hold.op.call.thread != MAIN_THREAD for hold in held):

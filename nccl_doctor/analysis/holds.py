@@ -26,9 +26,7 @@ def holds(rank: int, process: Process, standing: Standing, completion: Completio
     failed = [op for op in unfinished if op.state is State.FAILED]
     if failed:  # What it called after its first error is clean-up.
         first = min(failed, key=lambda op: op.ended_at or 0.0)
-        return [
-            Hold(op, True, True) for op in failed if op is first or (op.batch and op.batch == first.batch)
-        ]
+        return [Hold(op, True, True) for op in failed if op is first or (op.batch and op.batch == first.batch)]
     if standing.fate is Fate.FINISHED and process.ending is not None:
         return []
     views = {thread: View(process, thread) for thread in {op.call.thread for op in unfinished}}

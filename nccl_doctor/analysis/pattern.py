@@ -82,9 +82,7 @@ class _Trace:
 
     def breaks_a_habit(self, position: int) -> bool:
         before = self.echoes[position - 1]
-        return (
-            not self.is_foreseen(position) and before.length >= position - 1 - before.end > 0 < before.length
-        )
+        return not self.is_foreseen(position) and before.length >= position - 1 - before.end > 0 < before.length
 
     def is_routine(self, position: int) -> bool:
         """Whether this turn belongs to a longer round, as when an inner loop ends."""
@@ -93,8 +91,7 @@ class _Trace:
         if self.echoes[position].length and self.tokens[position] not in stretch:
             return True  # An outer loop has come round.
         return any(
-            echo.end - echo.length < position - habit and position <= echo.end
-            for echo in self.echoes[position + 1 :]
+            echo.end - echo.length < position - habit and position <= echo.end for echo in self.echoes[position + 1 :]
         )
 
     def is_new(self, position: int) -> bool:
@@ -125,11 +122,7 @@ class _Trace:
         previous, due = self.ops[echo.end], self.ops[echo.end + 1]
         for first, second in zip(reversed(previous.call.path), reversed(due.call.path), strict=False):
             if first != second:
-                return (
-                    first.function == second.function
-                    and first.loops == second.loops
-                    and first.line < second.line
-                )
+                return first.function == second.function and first.loops == second.loops and first.line < second.line
         return previous.step == due.step != self.ops[position - 1].step
 
 
@@ -157,11 +150,7 @@ class Patterns:
                 continue
             expected = trace.ops[trace.echoes[position - 1].end + 1]
             touched = {channel(rank, op.call), channel(rank, expected.call)}
-            if (
-                not touched & channels
-                or trace.is_routine(position)
-                or trace.only_moved_on(position, others_did)
-            ):
+            if not touched & channels or trace.is_routine(position) or trace.only_moved_on(position, others_did):
                 continue
             # Partners that meet it after the loop may have left that loop at its proper end.
             left_loop = not (loops(expected.call.path) or frozenset()) <= (loops(op.call.path) or frozenset())

@@ -9,12 +9,8 @@ def intended_peer(graph: Graph, rank: int, op: Op | None) -> int | None:
     if op is None or not op.call.is_p2p or op.call.peer is None:
         return None
     call = op.call
-    same_line = [
-        other for other in graph.processes[rank].ops if other.call.path == call.path and other is not op
-    ]
-    earlier = {
-        other.call.peer for other in same_line if other.index < op.index and other.call.name == call.name
-    }
+    same_line = [other for other in graph.processes[rank].ops if other.call.path == call.path and other is not op]
+    earlier = {other.call.peer for other in same_line if other.index < op.index and other.call.name == call.name}
     if call.peer in earlier or len(earlier) > 1:
         return None  # It has dealt with this peer before, or it serves several in turn.
     orphans = [

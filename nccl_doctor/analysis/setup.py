@@ -38,9 +38,7 @@ def joining(graph: Graph, durations: Durations) -> list[Root]:
     elif len(set(sizes.values())) > 1:
         finding = _differing(graph, sizes, "world size", "Start every rank with the same WORLD_SIZE.")
     elif unmet and len(set(addresses.values())) > 1:
-        finding = _differing(
-            graph, addresses, "address", "Give every rank the same MASTER_ADDR and MASTER_PORT."
-        )
+        finding = _differing(graph, addresses, "address", "Give every rank the same MASTER_ADDR and MASTER_PORT.")
     else:
         return []
     paused = max(durations.longest(meeting) for meeting in meetings)

@@ -58,9 +58,7 @@ class View:
 
     @property
     def is_importing(self) -> bool:
-        importing = any(
-            frame.file.startswith("<frozen importlib") for stack in self.stacks for frame in stack
-        )
+        importing = any(frame.file.startswith("<frozen importlib") for stack in self.stacks for frame in stack)
         return importing and (self.is_moving or self.is_busy)
 
     @property
@@ -88,9 +86,7 @@ class View:
     def may_await_device(self) -> bool:
         """Any call into torch blocks once the device's launch queue is full."""
         in_torch = self.is_still and bool(self.frames) and "/torch/" in self.frames[0].file
-        return self.reads_device or (
-            in_torch and not self.is_in_loader and "serialization" not in self.frames[0].file
-        )
+        return self.reads_device or (in_torch and not self.is_in_loader and "serialization" not in self.frames[0].file)
 
     @property
     def synchronises_device(self) -> bool:

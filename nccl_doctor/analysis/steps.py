@@ -28,11 +28,7 @@ def uneven(graph: Graph, conflict: Conflict, culprits: set[int]) -> Uneven | Non
                 continue
             if _left_loop_early(graph.processes[a], short, graph.processes[b], long):
                 return Uneven(sorted(fewer), sorted(more))
-            if (
-                short is not None
-                and not conflict.has_p2p
-                and _skipped_backward(graph.processes[a], short, long)
-            ):
+            if short is not None and not conflict.has_p2p and _skipped_backward(graph.processes[a], short, long):
                 return Uneven(sorted(fewer), sorted(more), short)
     return None
 
@@ -80,9 +76,7 @@ def _steps(process: Process, stance: Op | None) -> int:
     return process.steps if stance is None or stance.step is None else stance.step
 
 
-def _same_rounds(
-    leaver: Process, stance: Op | None, stayer: Process, op: Op, left: frozenset[tuple[str, int]]
-) -> bool:
+def _same_rounds(leaver: Process, stance: Op | None, stayer: Process, op: Op, left: frozenset[tuple[str, int]]) -> bool:
     """Whether the leaver's calls in the loop are whole rounds of the stayer's, and `op` begins another."""
 
     def rounds(process: Process, before: int | None) -> list[Op]:

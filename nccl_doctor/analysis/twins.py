@@ -24,17 +24,13 @@ class Twins:
             return False  # Ranks that exchange no messages say nothing about who should.
         parts = {self._part(meeting.group.id) for meeting in conflict.meetings}
         return any(
-            other not in stances
-            and self._has_parts(other, parts)
-            and self._matches(rank, mine, stance, other)
+            other not in stances and self._has_parts(other, parts) and self._matches(rank, mine, stance, other)
             for other in self._graph.processes
         )
 
     def _has_parts(self, rank: int, parts: set[Hashable]) -> bool:
         groups = self._graph.job.groups
-        return parts <= {
-            self._part(key) for key in self._graph.processes[rank].groups if rank in groups[key].ranks
-        }
+        return parts <= {self._part(key) for key in self._graph.processes[rank].groups if rank in groups[key].ranks}
 
     def _matches(self, rank: int, mine: list[Op], stance: Op | None, other: int) -> bool:
         graph = self._graph

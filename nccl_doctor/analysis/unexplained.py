@@ -38,9 +38,7 @@ def device_stalls(graph: Graph, durations: Durations, excused: set[int]) -> list
 def _is_last(graph: Graph, rank: int, op: Op) -> bool:
     completion = graph.completion
     unfinished = list(completion.unfinished[rank])
-    work = [
-        other for other in unfinished if other is op or (op.batch is not None and other.batch == op.batch)
-    ]
+    work = [other for other in unfinished if other is op or (op.batch is not None and other.batch == op.batch)]
     if op not in completion.certain or op.state is State.CALLED or unfinished[0] is not work[0]:
         return False
     for part in work:
@@ -49,9 +47,7 @@ def _is_last(graph: Graph, rank: int, op: Op) -> bool:
             theirs = graph.ledger.op(peer, slot)
             if not graph.ledger.has_called(peer, slot):
                 return False
-            if theirs is not None and (
-                theirs in completion.assumed or not completion.is_finished(peer, theirs)
-            ):
+            if theirs is not None and (theirs in completion.assumed or not completion.is_finished(peer, theirs)):
                 return False
     return len(graph.ledger.members(graph.ledger.slot(rank, op))) > 1
 
@@ -100,9 +96,7 @@ def agreed(graph: Graph, durations: Durations) -> list[Root]:
 def silence(graph: Graph) -> list[Root]:
     """No call is pending. That is also how CUDA graphs and long computations look."""
     outcome = graph.job.outcome
-    alive = [
-        graph.processes[rank] for rank, s in graph.standings.items() if s.fate in (Fate.ALIVE, Fate.FROZEN)
-    ]
+    alive = [graph.processes[rank] for rank, s in graph.standings.items() if s.fate in (Fate.ALIVE, Fate.FROZEN)]
     waiting = not all(graph.is_in_background(meeting) for meeting in graph.meetings.values())
     if waiting or not alive or outcome.state != "running" or not all(p.quiet for p in alive):
         return []

@@ -32,9 +32,7 @@ def assess_all(jobs: list[Job]) -> Assessment:
         largest = max(job.world_size for job in jobs)
         jobs = [next(job for job in reversed(jobs) if job.world_size == largest)]
     found = [assess(job) for job in reversed(jobs)]
-    worst = min(
-        found, key=lambda a: (a.verdict.kind == "healthy", a.silent, a.verdict.kind == "inconclusive")
-    )
+    worst = min(found, key=lambda a: (a.verdict.kind == "healthy", a.silent, a.verdict.kind == "inconclusive"))
     due = [a.due_in for a in found if a.due_in is not None]
     return replace(worst, due_in=min(due, default=None))
 
@@ -93,9 +91,7 @@ def _verdict(graph: Graph, due: list[Root], slow: list[Root]) -> Verdict:
     found = [site for rank in heard for site in sites(rank, now(graph, rank), "now")]
     found += [site for root in due for site in root.sites]
     distinct = {(site.rank, site.file, site.line): site for site in reversed(found)}
-    notes = (
-        [words.sentence(f"{words.verb(also, 'is', 'are')} absent too, but may only be slow")] if also else []
-    )
+    notes = [words.sentence(f"{words.verb(also, 'is', 'are')} absent too, but may only be slow")] if also else []
     return Verdict(
         kind=main.kind,
         confidence=main.confidence,
@@ -117,22 +113,16 @@ def _nothing_found(graph: Graph) -> Verdict:
     job, outcome = graph.job, graph.job.outcome
     notes = list(job.notes)
     if not job.processes and outcome.state != "running":
-        notes.append(
-            "No process of the job called torch.distributed.init_process_group, so no rank was watched."
-        )
+        notes.append("No process of the job called torch.distributed.init_process_group, so no rank was watched.")
     if outcome.state == "running":
-        return Verdict(
-            kind="healthy", confidence="likely", summary="No stall: the job is running.", notes=notes
-        )
+        return Verdict(kind="healthy", confidence="likely", summary="No stall: the job is running.", notes=notes)
     failed = {rank: s for rank, s in graph.standings.items() if s.fate not in (Fate.FINISHED, Fate.ALIVE)}
     if outcome.state == "exited" and outcome.status == 0 and not failed:
         left = [rank for rank, standing in graph.standings.items() if standing.fate is Fate.ALIVE]
         notes += [words.sentence(f"{name_ranks(left)} outlived the command")] if left else []
         return Verdict(kind="healthy", confidence="likely", summary="Healthy: the job finished.", notes=notes)
     said = {
-        rank: f"raised {words.error(s.error)}"
-        if s.error
-        else words.ending(exit_status(graph.processes[rank]))
+        rank: f"raised {words.error(s.error)}" if s.error else words.ending(exit_status(graph.processes[rank]))
         for rank, s in failed.items()
     }
     why = words.listed(f"{name_ranks(ranks)} {text}" for ranks, text in words.grouped(said))

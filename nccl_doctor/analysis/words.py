@@ -75,11 +75,7 @@ def error(failure: Failure) -> str:
     if message.startswith("[/"):  # Gloo begins with its own source file.
         message = message.partition("] ")[2].partition(". This is")[0]
     message = message if len(message) <= 160 else message[:157] + "..."
-    return (
-        f"{failure.type} ({message.rstrip('.') if len(message) < 160 else message})"
-        if message
-        else failure.type
-    )
+    return f"{failure.type} ({message.rstrip('.') if len(message) < 160 else message})" if message else failure.type
 
 
 def ending(status: int | None) -> str:

@@ -38,9 +38,7 @@ class NcclLogs:
         _append(self._node.nccl / name, data)
         self._offsets[name] = offset + len(data)
         if b" NCCL WARN " in data:
-            _append(
-                self._node.warnings, b"".join(x + b"\n" for x in data.splitlines() if b" NCCL WARN " in x)
-            )
+            _append(self._node.warnings, b"".join(x + b"\n" for x in data.splitlines() if b" NCCL WARN " in x))
         return True
 
 

@@ -42,9 +42,7 @@ class Sampler:
         self._pool = ThreadPoolExecutor(max_workers=16)
         self.problem = ""
 
-    def sample(
-        self, targets: dict[int, Probed | None], meanwhile: Callable[[], None]
-    ) -> dict[int, RawSample]:
+    def sample(self, targets: dict[int, Probed | None], meanwhile: Callable[[], None]) -> dict[int, RawSample]:
         """One sample of each pid that still exists. `meanwhile` is called until they are all taken."""
         futures = {pid: self._pool.submit(self._sample, pid, probed) for pid, probed in targets.items()}
         while not all(future.done() for future in futures.values()):

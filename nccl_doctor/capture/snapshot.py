@@ -31,9 +31,7 @@ class Gathered:
         self.strangers: list[Stranger] = []
 
 
-def build(
-    host: str, processes: list[Probed], gathered: Gathered, sources: Sources, notes: list[str]
-) -> Snapshot:
+def build(host: str, processes: list[Probed], gathered: Gathered, sources: Sources, notes: list[str]) -> Snapshot:
     builder = _Builder(gathered, sources)
     probed = [process for process in processes if process.hello]
     stored = [builder.probed(process) for process in probed]
@@ -64,9 +62,7 @@ class _Builder:
             number = len(chains) + 1
             chains[number] = process.status["handling"]
             events.append(StoredEvent("handling", process.polled, number))
-        paths = (
-            {c.path for c in calls} | {e.path for e in events} | {g.path for g in groups} | {*process.loaders}
-        )
+        paths = {c.path for c in calls} | {e.path for e in events} | {g.path for g in groups} | {*process.loaders}
         errors = {c.handling for c in calls} | {c.failure for c in calls} | {e.error for e in events}
         return StoredProcess(
             pid=process.pid,
@@ -81,9 +77,7 @@ class _Builder:
                 number: msgspec.convert(process.values["signature"][number], StoredSignature)
                 for number in {call.signature for call in calls}
             },
-            paths={
-                n: self.table.add(p, interpreter) for n, p in process.values["path"].items() if n in paths
-            },
+            paths={n: self.table.add(p, interpreter) for n, p in process.values["path"].items() if n in paths},
             errors={n: self._chain(chain, interpreter) for n, chain in chains.items() if n in errors},
             calls=calls,
             events=events,
@@ -103,9 +97,7 @@ class _Builder:
 
     def stranger(self, stranger: Stranger, like: Interpreter) -> StoredProcess:
         samples = self._samples(stranger.pid, like._replace(cwd=stranger.cwd))
-        return StoredProcess(
-            stranger.pid, stranger.parent, stranger.started, stranger.environment, samples=samples
-        )
+        return StoredProcess(stranger.pid, stranger.parent, stranger.started, stranger.environment, samples=samples)
 
     def _chain(self, chain: list[dict[str, Any]], interpreter: Interpreter) -> list[StoredError]:
         return [

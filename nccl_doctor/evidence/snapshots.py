@@ -35,9 +35,7 @@ class Shared:
 
 def read_processes(snapshot: Snapshot, shared: Shared) -> list[tuple[StoredProcess, Process]]:
     frames = [Frame(f.file, f.line, f.function, f.origin, f.source, f.loops) for f in snapshot.frames]
-    return [
-        (stored, _Reader(snapshot.host, frames, stored, shared).process()) for stored in snapshot.processes
-    ]
+    return [(stored, _Reader(snapshot.host, frames, stored, shared).process()) for stored in snapshot.processes]
 
 
 class _Reader:

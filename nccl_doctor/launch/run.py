@@ -37,9 +37,7 @@ def run(command: list[str], directory: Path | None, policy: Policy, grace: float
     agents = Agents(run_dir)
     signals = Signals()
     try:
-        job = JobProcesses(
-            command, job_environment(os.environ, run_dir, local), lambda: {*signals.pids, agent or 0}
-        )
+        job = JobProcesses(command, job_environment(os.environ, run_dir, local), lambda: {*signals.pids, agent or 0})
         return Watch(run_dir, job, agents, signals, policy, grace).until_done()
     finally:
         signals.close()

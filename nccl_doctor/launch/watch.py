@@ -171,9 +171,7 @@ class Watch:
             for note in verdict.notes:
                 self._say(note)
 
-    def _outcome(
-        self, state: Literal["running", "exited", "interrupted"], status: int | None = None
-    ) -> Outcome:
+    def _outcome(self, state: Literal["running", "exited", "interrupted"], status: int | None = None) -> Outcome:
         patience = watchdog.patience(self._policy, self._state)
         if state == "interrupted":  # The user has run out of patience.
             patience = min(patience, watchdog.LOOK_AFTER)

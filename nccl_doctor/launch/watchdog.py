@@ -91,9 +91,7 @@ def reason_to_look(policy: Policy, state: State, picture: Picture, now: float) -
     return None
 
 
-def after_look(
-    policy: Policy, state: State, picture: Picture, found: Assessment, began: float, now: float
-) -> Step:
+def after_look(policy: Policy, state: State, picture: Picture, found: Assessment, began: float, now: float) -> Step:
     """`picture` is the one that prompted the look, at `began`."""
     quiet = _quiet(policy, state, picture)
     age = max((picture.quiet[key] for key in quiet), default=0.0)
@@ -113,12 +111,7 @@ def after_look(
     verdict = found.verdict
     if verdict.kind == "healthy":
         return Step(replace(state, reported=None, kill_at=None), "withdraw" if previous else "none")
-    if (
-        previous is None
-        and found.due_in is not None
-        and found.paused + found.due_in <= PROMPT
-        and verdict.suspects
-    ):
+    if previous is None and found.due_in is not None and found.paused + found.due_in <= PROMPT and verdict.suspects:
         return Step(state)
 
     moved = previous is None or not previous.waits <= found.waits or previous.silent != found.silent

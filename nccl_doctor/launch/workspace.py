@@ -22,9 +22,7 @@ def create(path: Path | None) -> RunDir:
     try:
         run = RunDir((path or _fresh_default()).absolute())
         if os.pathsep in str(run.path):
-            raise DoctorError(
-                f"cannot use {run.path} as the run directory: PYTHONPATH cannot hold a '{os.pathsep}'"
-            )
+            raise DoctorError(f"cannot use {run.path} as the run directory: PYTHONPATH cannot hold a '{os.pathsep}'")
         run.path.mkdir(0o700, parents=True, exist_ok=True)
         _claim(run)
         _set_aside_earlier_run(run)
@@ -79,9 +77,7 @@ def _set_aside_earlier_run(run: RunDir) -> None:
     if not present:
         return
     if rundir.peek(run.manifest, Manifest) is None:
-        raise DoctorError(
-            f"cannot use {run.path} as the run directory: it has a {present[0].name} of its own"
-        )
+        raise DoctorError(f"cannot use {run.path} as the run directory: it has a {present[0].name} of its own")
     earlier = next(path for n in itertools.count(1) if not (path := run.path / "earlier" / str(n)).exists())
     earlier.mkdir(0o700, parents=True)
     for part in present:

@@ -175,14 +175,10 @@ def _signature(recorder: probe.Recorder, key: tuple[Any, ...]) -> int:
     }
     # Shapes that vary without end would fill the table. The record still has the number of elements.
     number = recorder.journal.number("signature", key, {**value, "shape": shape})
-    return number or recorder.journal.number(
-        "signature", key[:-1], value, sys.maxsize if not lane else 40_000
-    )
+    return number or recorder.journal.number("signature", key[:-1], value, sys.maxsize if not lane else 40_000)
 
 
-def _returned(
-    recorder: probe.Recorder, operator: Operator, record: Record, backend: Backend, native: Any
-) -> None:
+def _returned(recorder: probe.Recorder, operator: Operator, record: Record, backend: Backend, native: Any) -> None:
     thread = recorder.thread
     thread.latest = record
     if thread.batch is not None:

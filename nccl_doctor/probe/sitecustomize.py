@@ -24,9 +24,7 @@ def _install(c10d: object) -> None:
         _load(package, importlib.util.spec_from_file_location(package, path))
         importlib.import_module(package + ".install").install(c10d)
     except Exception as error:
-        sys.stderr.write(
-            "nccl-doctor: process " + str(os.getpid()) + " is not watched: " + repr(error) + "\n"
-        )
+        sys.stderr.write("nccl-doctor: process " + str(os.getpid()) + " is not watched: " + repr(error) + "\n")
 
 
 class _Loader:
@@ -71,8 +69,6 @@ def _run_shadowed() -> None:
 
 
 if __name__ == "sitecustomize":
-    if "NCCL_DOCTOR_LOCAL" in os.environ and not any(
-        type(f).__name__ == "_NcclDoctorFinder" for f in sys.meta_path
-    ):
+    if "NCCL_DOCTOR_LOCAL" in os.environ and not any(type(f).__name__ == "_NcclDoctorFinder" for f in sys.meta_path):
         sys.meta_path.insert(0, _NcclDoctorFinder())  # type: ignore[arg-type]
     _run_shadowed()

@@ -42,9 +42,7 @@ def render(verdict: Verdict, more: str = "", width: int = 110) -> Text:
         for number, line in enumerate(textwrap.wrap(plain(body), width - LABEL, break_on_hyphens=False)):
             lines.append(Text.assemble(((label if number == 0 else "").ljust(LABEL), "bold"), line))
     if verdict.kind != "healthy":
-        lines.append(
-            Text.assemble(("Verdict".ljust(LABEL), "bold"), f"{verdict.kind} ({verdict.confidence})")
-        )
+        lines.append(Text.assemble(("Verdict".ljust(LABEL), "bold"), f"{verdict.kind} ({verdict.confidence})"))
     if more:
         lines.append(Text.assemble(("More".ljust(LABEL), "bold"), plain(more)))
     return Text("\n").join(lines)
