@@ -221,6 +221,7 @@ class NodeDir:
         self.path = path
         self.heartbeat = path / "heartbeat.json"
         self.snapshot = path / "snapshot.json"
+        self.deaths = path / "deaths.json"
         self.warnings = path / "nccl-warnings.log"
         self.nccl = path / "nccl"
         self.log = path / "agent.log"

@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 import signal
 import sys
 
 import pytest
 
-from .harness import SCENARIOS, analyze, forked, torchrun, write_script
+from .harness import SCENARIOS, analyze, forked, torchrun, wait_for, write_script
 
 KILL = ("--kill-after", "0")
 SOON = ("--stall-after", "3")
@@ -242,3 +243,47 @@ def test_the_first_rank_of_a_node_without_an_agent_starts_one(doctor, tmp_path):
     run = doctor(["unshare", "--uts", sys.executable, "-c", rename, *command], *KILL)
     assert (run.wait(), named(run), run.verdict["hosts"]) == (124, ("collective-mismatch", [3]), ["other"])
     assert run.processes() == []
+
+
+TRAINS_FOR_EVER = """
+    rank, _ = start()
+    print("ready", os.getppid(), flush=True)
+    while not os.path.exists(os.environ["SCENARIO_RESUME"]) or rank != 1:
+        dist.barrier()
+        time.sleep(0.01)
+    raise KeyError("mine")
+"""
+
+
+def test_ctrl_c_on_a_healthy_job_blames_nobody(doctor, tmp_path):
+    run = doctor(forked(3, write_script(tmp_path, TRAINS_FOR_EVER)), "--grace", "2")
+    run.until(lambda: run.stdout.count("ready") == 3)
+    os.killpg(run.process.pid, signal.SIGINT)
+    assert (run.wait(), named(run), run.verdict["suspects"]) == (130, ("inconclusive", []), [])
+    assert run.processes() == []
+
+
+def test_a_signal_sent_straight_to_torchrun_blames_nobody(doctor, tmp_path):
+    run = doctor(torchrun(2, write_script(tmp_path, TRAINS_FOR_EVER)))
+    run.until(lambda: run.stdout.count("ready") == 2)
+    os.kill(int(re.search(r"\d+", run.stdout)[0]), signal.SIGTERM)
+    assert (run.wait(), named(run), run.verdict["suspects"]) == (1, ("inconclusive", []), [])
+
+
+def test_ctrl_c_that_kills_the_absent_rank_does_not_change_the_saved_evidence(doctor):
+    run = doctor(forked(4, SCENARIOS / "mesh_stall.py"), *SOON)
+    run.until(lambda: "left running" in run.stderr)
+    os.killpg(run.process.pid, signal.SIGINT)
+    run.wait()
+    assert named(run) == ("missing-rank", [3])
+    assert json.loads(analyze(run.dir, "--json").stdout) == run.verdict
+
+
+def test_the_job_and_its_evidence_outlive_a_killed_launcher(doctor, tmp_path):
+    run = doctor(forked(2, write_script(tmp_path, TRAINS_FOR_EVER)))
+    run.until(lambda: run.stdout.count("ready") == 2)
+    run.process.kill()
+    run.resume()
+    wait_for(lambda: not run.processes(), "the job and the agent to end")
+    verdict = json.loads(analyze(run.dir, "--json").stdout)
+    assert (verdict["kind"], verdict["culprits"]) == ("rank-died", [1])

@@ -51,6 +51,10 @@ def is_timeout(failure: Failure | None) -> bool:
     return first is not None and bool(_TIMEOUT.search(first.message)) and "pair closure" not in first.message
 
 
+def is_closed_connection(failure: Failure | None) -> bool:
+    return failure is not None and "by peer" in failure.message
+
+
 def own(failure: Failure | None) -> Failure | None:
     """The exception of the rank's own that was in flight before any communication error."""
     first = communication_error(failure)

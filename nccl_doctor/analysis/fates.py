@@ -10,6 +10,7 @@ from .stacks import View
 
 # Deaths this close together are one event. A launcher takes longer than this to react to the first.
 SIMULTANEOUS = 0.05
+SLOW_DEATH = 10.0  # Less than launchers allow between SIGTERM and SIGKILL.
 
 _SENT_BY_LAUNCHERS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGKILL, signal.SIGQUIT)
 
@@ -38,11 +39,14 @@ class Standing(NamedTuple):
     time: float | None = None
 
 
-def standings(processes: dict[int, Process]) -> dict[int, Standing]:
+def standings(processes: dict[int, Process], interrupted: bool) -> dict[int, Standing]:
     found = {rank: _alone(process) for rank, process in processes.items()}
     _excuse_aftermath(processes, found)
     _excuse_outside_signal(processes, found)
     for rank, standing in found.items():
+        # Had it ended before the interruption, and been missed, there would have been a verdict already.
+        if interrupted and (standing.fate is Fate.FINISHED or _could_be_aftermath(processes[rank], standing)):
+            found[rank] = standing = standing._replace(fate=Fate.ENDED)
         if standing.fate is Fate.ENDED and _is_frozen(processes[rank]):
             found[rank] = standing._replace(fate=Fate.FROZEN)
     return found
@@ -153,6 +157,7 @@ def _excuse_aftermath(processes: dict[int, Process], found: dict[int, Standing])
             failed.setdefault(process.host, []).append((died or standing.time, rank))
     for deaths in failed.values():
         deaths.sort()
+        _put_cause_first(deaths, processes, found)
         first_time, first = deaths[0]
         for time, rank in deaths[1:]:
             process, standing = processes[rank], found[rank]
@@ -160,6 +165,19 @@ def _excuse_aftermath(processes: dict[int, Process], found: dict[int, Standing])
             together = alike and standing.error is None and time - first_time < SIMULTANEOUS
             if _could_be_aftermath(process, standing) and not together:
                 found[rank] = standing._replace(fate=Fate.ENDED)
+
+
+def _put_cause_first(
+    deaths: list[tuple[float, int]], processes: dict[int, Process], found: dict[int, Standing]
+) -> None:
+    """A large process takes a while to die of SIGKILL, and a peer that saw its sockets close can be quicker."""
+    first = found[deaths[0][1]]
+    if first.fate is not Fate.VICTIM or not failures.is_closed_connection(first.error):
+        return
+    killed = [death for death in deaths if exit_status(processes[death[1]]) == -signal.SIGKILL]
+    explained = any(s.fate in (Fate.FINISHED, Fate.ABORTED) or failures.is_timeout(s.error) for s in found.values())
+    if len(killed) == 1 and not explained and killed[0][0] - deaths[0][0] < SLOW_DEATH:
+        deaths.insert(0, deaths.pop(deaths.index(killed[0])))
 
 
 def _excuse_outside_signal(processes: dict[int, Process], found: dict[int, Standing]) -> None:

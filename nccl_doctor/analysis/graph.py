@@ -45,7 +45,7 @@ class Graph:
         self.job = job
         self.ledger = Ledger(job)
         self.processes = self.ledger.processes
-        self.standings = standings(self.processes)
+        self.standings = standings(self.processes, job.outcome.state == "interrupted")
         self.completion = Completion(self.ledger, self.standings)
         self.holds = {
             rank: holds(rank, process, self.standings[rank], self.completion)

@@ -40,7 +40,7 @@ def assess_all(jobs: list[Job]) -> Assessment:
 def assess(job: Job) -> Assessment:
     graph = Graph(job)
     finished = all(standing.fate is Fate.FINISHED for standing in graph.standings.values())
-    roots = [] if finished and job.outcome.status == 0 else _roots(graph)
+    roots = [] if finished and job.outcome.state == "exited" and not job.outcome.status else _roots(graph)
     due = [root for root in roots if root.due_in <= 0]
     paused = max((root.paused for root in roots if root.meetings), default=0.0)
     due_in = min((root.due_in for root in roots if root.due_in > 0), default=None)
@@ -114,10 +114,13 @@ def _nothing_found(graph: Graph) -> Verdict:
     notes = list(job.notes)
     if not job.processes and outcome.state != "running":
         notes.append("No process of the job called torch.distributed.init_process_group, so no rank was watched.")
+    if outcome.abandoned:
+        summary = "The record ends while the job was still running, before any stall showed."
+        return Verdict(kind="inconclusive", confidence="unknown", summary=summary, notes=notes)
     if outcome.state == "running":
         return Verdict(kind="healthy", confidence="likely", summary="No stall: the job is running.", notes=notes)
     failed = {rank: s for rank, s in graph.standings.items() if s.fate not in (Fate.FINISHED, Fate.ALIVE)}
-    if outcome.state == "exited" and outcome.status == 0 and not failed:
+    if outcome.state == "exited" and not outcome.status and not failed:
         left = [rank for rank, standing in graph.standings.items() if standing.fate is Fate.ALIVE]
         notes += [words.sentence(f"{name_ranks(left)} outlived the command")] if left else []
         return Verdict(kind="healthy", confidence="likely", summary="Healthy: the job finished.", notes=notes)
@@ -126,12 +129,14 @@ def _nothing_found(graph: Graph) -> Verdict:
         for rank, s in failed.items()
     }
     why = words.listed(f"{name_ranks(ranks)} {text}" for ranks, text in words.grouped(said))
+    summary = "The job was interrupted before any stall showed."
+    if outcome.state == "exited":
+        ended = words.ending(outcome.status) if outcome.status else "ended"
+        summary = f"The job {ended}, and no rank stands out as the cause."
     return Verdict(
         kind="inconclusive",
         confidence="unknown",
-        summary="The job was interrupted before any stall showed."
-        if outcome.state == "interrupted"
-        else f"The job {words.ending(outcome.status)}, and no rank stands out as the cause.",
+        summary=summary,
         why=words.sentence(why) if why else "",
         positions=positions(graph, set(), set()),
         notes=notes,

@@ -63,8 +63,9 @@ class Agent:
             if request is not None and request.number > self._answered:
                 try:
                     if request.action == "close":
+                        self._node.deaths.unlink(missing_ok=True)
                         return False
-                    self._look(twice=request.action == "look")
+                    self._look(request)
                 finally:
                     self._answered = request.number
                     self._beat_at = 0.0
@@ -126,16 +127,20 @@ class Agent:
         rundir.write(self._node.heartbeat, beat)
 
     def _save_deaths(self) -> None:
-        """Write each death at once, since a cluster may end this agent together with the job."""
-        dead = sum(not process.alive for process in self._ranks())
-        if dead != self._dead_saved:
-            self._dead_saved = dead
-            self._save()
+        """Write each death at once, since a cluster may end this agent together with the job.
 
-    def _look(self, twice: bool) -> None:
+        The snapshot stays as it is: a verdict may rest on it, and these deaths may be the user's Ctrl-C.
+        """
+        if self._dead() != self._dead_saved:
+            self._save(self._node.deaths)
+
+    def _dead(self) -> int:
+        return sum(not process.alive for process in self._ranks())
+
+    def _look(self, request: Request) -> None:
         targets = self._targets()
         rounds = [self._sampler.sample(targets, lambda: self._pause(0.02))] if targets else []
-        if twice and targets:
+        if request.action == "look" and targets:
             until = time.monotonic() + SAMPLE_GAP
             while time.monotonic() < until:
                 self._pause(min(TICK, max(0.0, until - time.monotonic())))
@@ -149,7 +154,9 @@ class Agent:
         kept.update(stranger.pid for stranger in self._gathered.strangers)
         self._gathered.samples = {pid: found for pid, found in samples.items() if pid in kept}
         self._pause(0)
-        self._save()
+        if rundir.peek(self._run.request, Request) in (request, None):  # Otherwise nobody waits for it any more.
+            self._save(self._node.snapshot)
+            self._node.deaths.unlink(missing_ok=True)
 
     def _targets(self) -> dict[int, Probed | None]:
         ranks = {process.pid: process for process in self._ranks() if process.alive}
@@ -160,13 +167,14 @@ class Agent:
         for pid in ranks:
             self._gathered.workers[pid] = family.workers(pid, ranks)
             targets.update(dict.fromkeys(self._gathered.workers[pid]))
-        if any(process.calls <= 1 for process in ranks.values()):  # Some rank may not have joined.
+        if any(p.join and p.join["size"] > len(ranks) for p in ranks.values()):  # A rank may not have joined.
             marker = (layout.LOCAL_VARIABLE, str(self._local))
             self._gathered.strangers = family.strangers(marker, ranks)
             targets.update(dict.fromkeys(stranger.pid for stranger in self._gathered.strangers))
         return targets
 
-    def _save(self) -> None:
+    def _save(self, path: Path) -> None:
+        self._dead_saved = self._dead()
         notes = []
         if self._sampler.problem:
             notes.append(
@@ -176,7 +184,7 @@ class Agent:
         self._node.path.mkdir(0o700, exist_ok=True)
         processes = list(self._processes.values())
         taken = snapshot.build(self._host, processes, self._gathered, self._sources, notes)
-        rundir.write(self._node.snapshot, taken)
+        rundir.write(path, taken)
 
     def _log_fault(self) -> None:
         self._faults += 1

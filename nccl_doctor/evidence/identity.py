@@ -70,6 +70,17 @@ def worlds(everyone: list[Seen]) -> list[World]:
     return found
 
 
+def launcher_was_signalled(world: World, everyone: list[Seen]) -> bool:
+    """Whether the ranks' parent, such as torchrun, was itself ended from outside."""
+    parents = {(seen.process.host, seen.stored.parent) for seen in world.members}
+    for seen in everyone:
+        if (seen.process.host, seen.process.pid) in parents and not seen.process.joined:
+            errors = {event.error.type for event in seen.process.events if event.error is not None}
+            if errors & {"SignalException", "KeyboardInterrupt"} or (seen.stored.status or 0) < 0:
+                return True
+    return False
+
+
 def _belongs(seen: Seen, world: World, parent: Seen | None, strictly: bool) -> bool:
     first, process = world.members[0], seen.process
     if first.restart != seen.restart or 1 in (process.world_size, first.process.world_size):

@@ -119,7 +119,7 @@ class Watch:
         self._close()
         if not received.reached_job:
             self._job.signal(received.number)
-        verdict = standing.verdict if standing is not None else self._conclude(self._outcome("interrupted"))
+        verdict = standing.verdict if standing is not None else self._conclude(self._outcome("running").interrupted())
         stalled = verdict is not None and bool(verdict.findings)
         grace = self._grace if self._grace is not None else KILL_GRACE if stalled else SIGNAL_GRACE
         self._say(f"{received.number.name}: the evidence is saved. The job has {grace:g} s to end.")
@@ -171,10 +171,8 @@ class Watch:
             for note in verdict.notes:
                 self._say(note)
 
-    def _outcome(self, state: Literal["running", "exited", "interrupted"], status: int | None = None) -> Outcome:
+    def _outcome(self, state: Literal["running", "exited"], status: int | None = None) -> Outcome:
         patience = watchdog.patience(self._policy, self._state)
-        if state == "interrupted":  # The user has run out of patience.
-            patience = min(patience, watchdog.LOOK_AFTER)
         return Outcome(state, status, patience, self._policy.stall_after is not None)
 
     def _assess(self, outcome: Outcome) -> Assessment | None:

@@ -80,7 +80,7 @@ def reason_to_look(policy: Policy, state: State, picture: Picture, now: float) -
     quiet = _quiet(policy, state, picture)
     if quiet - state.seen:
         return "a thread has gone quiet"
-    if state.seen - picture.quiet.keys() and (state.reported or state.paused):
+    if state.seen - picture.quiet.keys() and (state.reported or state.paused > 0.5):
         return "a quiet thread has moved"
     if quiet and picture.dead != state.dead:
         return "a rank has died"
@@ -97,7 +97,7 @@ def after_look(policy: Policy, state: State, picture: Picture, found: Assessment
     age = max((picture.quiet[key] for key in quiet), default=0.0)
     recheck = min(max(LOOK_AFTER * 2, age / 2), MAX_RECHECK, (picture.timeout or MAX_RECHECK * 4) / 4)
     previous = state.reported
-    resumed = found.paused < state.paused and picture.dead == state.dead
+    resumed = state.paused > found.paused + 0.5 and picture.dead == state.dead
     state = replace(
         state,
         seen=quiet,

@@ -209,6 +209,12 @@ class Outcome(Struct, frozen=True):
     """How long a rank may be absent before that is a finding."""
     explicit: bool = False
     """The user chose `patience`."""
+    abandoned: bool = False
+    """The record of a running job is no longer being kept."""
+
+    def interrupted(self) -> "Outcome":
+        """Whoever interrupts a job has run out of patience, so any noticeable absence is then a finding."""
+        return Outcome("interrupted", self.status, min(self.patience, 2.0), self.explicit)
 
 
 class Job(Struct, eq=False):

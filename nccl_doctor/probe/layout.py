@@ -21,7 +21,7 @@ FIELD = struct.Struct("<Q")
 CLOCK = struct.Struct("<d")
 CALLS_AT, STEPS_AT, BACKWARDS_AT, POLLED_AT = 0, 8, 16, 24
 
-# A thread, and a number that changes whenever it makes a call or ends a wait.
+# A thread, and a number that changes whenever it makes a call, or begins or ends a wait.
 MARK = struct.Struct("<QQ")
 MAIN_THREAD = 0
 

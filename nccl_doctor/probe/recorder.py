@@ -92,6 +92,8 @@ class Recorder:
                     record.waited_at = self.ring.calls + 1
                     record.thread = self.thread.id
                 self.ring.write(record)
+            if wait in (layout.BLOCKED, layout.POLLED):  # The wait may begin long after the call.
+                self.ring.mark(self.thread.id)
 
     def number_error(self, error: BaseException) -> int:
         chain = describe_error(error)
