@@ -1,1 +1,1 @@
-"""Figures for docs/benchmarks.md. `make bench` runs them all."""
+"""Figures for docs/testing.md. `make bench` runs them all."""

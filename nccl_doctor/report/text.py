@@ -14,6 +14,7 @@ from ..model import Position, Verdict, name_ranks
 MAX_ROWS = 12
 MAX_FINDINGS = 4
 LABEL = 9
+WIDTH = 110
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _STYLES = {"culprit": "bold red", "suspect": "yellow", "other": ""}
 
@@ -24,11 +25,11 @@ def plain(text: str) -> str:
 
 
 def show(verdict: Verdict, file: TextIO, more: str = "") -> None:
-    width = min(shutil.get_terminal_size((110, 24)).columns, 110)
+    width = min(shutil.get_terminal_size().columns, WIDTH) if file.isatty() else WIDTH
     Console(file=file, soft_wrap=True, highlight=False).print(render(verdict, more, max(width, 40)))
 
 
-def render(verdict: Verdict, more: str = "", width: int = 110) -> Text:
+def render(verdict: Verdict, more: str = "", width: int = WIDTH) -> Text:
     lines = [Text(plain(verdict.summary), style="bold green" if verdict.kind == "healthy" else "bold")]
     if verdict.positions:
         lines += [Text(), *_table(verdict.positions), Text()]
