@@ -2,6 +2,7 @@
 
 from .job import (
     MAIN_THREAD,
+    Basis,
     Call,
     Counters,
     Ending,
@@ -21,13 +22,17 @@ from .job import (
     Wait,
 )
 from .ranks import format_ranks, name_ranks
-from .verdict import Assessment, Cause, Confidence, Finding, Kind, Position, Role, Site, Verdict
+from .reports import Citation, Level, Report, Tally, Topic
+from .verdict import Assessment, Attempt, Cause, Confidence, Finding, Kind, Position, Role, Site, Verdict
 
 __all__ = [
     "MAIN_THREAD",
     "Assessment",
+    "Attempt",
+    "Basis",
     "Call",
     "Cause",
+    "Citation",
     "Confidence",
     "Counters",
     "Ending",
@@ -38,17 +43,21 @@ __all__ = [
     "Group",
     "Job",
     "Kind",
+    "Level",
     "Loader",
     "Op",
     "Origin",
     "Outcome",
     "Position",
     "Process",
+    "Report",
     "Role",
     "Sample",
     "Site",
     "Stack",
     "State",
+    "Tally",
+    "Topic",
     "Verdict",
     "Wait",
     "format_ranks",

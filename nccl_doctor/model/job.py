@@ -9,6 +9,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from .reports import Citation, Report, Tally
+
 MAIN_THREAD = 0
 """Stands for the main thread, and for the native threads that work for it, such as autograd's."""
 
@@ -30,6 +32,8 @@ class Stack(Struct, frozen=True, omit_defaults=True):
     """Innermost first, as everywhere."""
     thread: int = MAIN_THREAD
     holds_gil: bool = False
+    active: bool | None = None
+    """On a CPU, which a thread that waits for a GPU also is."""
 
 
 class Sample(Struct, frozen=True, omit_defaults=True):
@@ -42,6 +46,7 @@ class Sample(Struct, frozen=True, omit_defaults=True):
     """CPU seconds that the main thread has used."""
     calls: int = 0
     stacks: tuple[Stack, ...] = ()
+    cited: Citation | None = None
 
 
 class Failure(Struct, frozen=True, omit_defaults=True):
@@ -59,10 +64,11 @@ class Group(Struct, frozen=True, omit_defaults=True):
     name: str
     ranks: Sequence[int]
     """The global ranks that are known, in the group's own order."""
-    size: int | None = None
-    """Set where it is known that `ranks` is partial."""
+    partial: bool = False
+    """It may have more members than `ranks`."""
+    guessed: bool = False
+    """No name shows that these ranks speak of one group."""
     desc: str = ""
-    aliases: tuple[str, ...] = ()
     generation: int = 1
     """Counts init_process_group calls, since names start again with each."""
     timeout: float | None = None
@@ -74,6 +80,7 @@ class Call(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """What was asked for, and from where. Repeated operations share one Call."""
 
     name: str
+    """Empty where only a counter shows that there was a call."""
     group: str
     backend: str = ""
     lane: str = ""
@@ -111,6 +118,8 @@ class Wait(Enum):
     NONE = "none"
     UNSEEN = "unseen"
     """Any wait happens in native code, where the probe cannot see it."""
+    OVERTAKEN = "overtaken"
+    """No wait was seen, and later work has finished, so it was not waited for at once."""
     POLLED = "polled"
     BLOCKED = "blocked"
     """The host is inside wait() now."""
@@ -137,6 +146,9 @@ class Op(Struct, eq=False, gc=False, omit_defaults=True):
     """What it raised if it FAILED; otherwise the exception that was in flight when it was called."""
     called_at: float | None = None
     ended_at: float | None = None
+    aligned: bool = False
+    """The count of earlier calls is lost, and `seq` only pairs the oldest unfinished ones."""
+    cited: Citation | None = None
 
 
 class Counters(Struct, frozen=True):
@@ -152,21 +164,25 @@ class Counters(Struct, frozen=True):
 
 
 class Event(Struct, frozen=True, omit_defaults=True):
-    kind: Literal["crash", "raised", "handling", "exit", "leave", "finished", "timeout", "link-error"]
+    kind: Literal["crash", "raised", "handling", "exit", "leave", "finished", "timeout", "waiting"]
     """`crash` is an uncaught exception, `raised` one out of a backward pass, and `handling` one in flight.
-    `exit` is an exit call, `leave` the destruction of the world, and `finished` the program's end."""
+    `exit` is an exit call, `leave` the destruction of the world, and `finished` the program's end.
+    `timeout` is a wait that torch gave up on, and `waiting` any other word that the rank waited for its peers."""
     time: float | None = None
     error: Failure | None = None
     path: tuple[Frame, ...] = ()
     code: int | None = None
-    cited: str = ""
-    """The file and line of evidence that it came from."""
+    waited: float | None = None
+    cited: Citation | None = None
 
 
 class Ending(Struct, frozen=True):
     time: float | None = None
     status: int | None = None
     """The exit code, or minus the signal's number."""
+    imposed: bool = False
+    """Its launcher says that it ended it."""
+    cited: Citation | None = None
 
 
 class Loader(Struct, frozen=True):
@@ -174,8 +190,14 @@ class Loader(Struct, frozen=True):
     batches: int
 
 
+Basis = Literal["probe", "dump", "calls", "fragments"]
+"""Where a process's operations come from. All but `fragments` run up to its latest call. A `dump` shows which have
+finished and no waits; a log of `calls` shows neither; `fragments` say nothing of a group that they do not mention."""
+
+
 class Process(Struct, eq=False, omit_defaults=True):
     host: str
+    """Empty if unknown, as a `pid` of 0 is."""
     pid: int
     rank: int | None = None
     world_size: int | None = None
@@ -198,12 +220,17 @@ class Process(Struct, eq=False, omit_defaults=True):
     loaders: list[Loader] = []
     unresponsive: bool = False
     """The probe's thread does not get to run, as when another thread holds the GIL."""
+    basis: Basis = "probe"
+    blind: bool = False
+    """It may have made calls that `ops` cannot show."""
+    cited: Citation | None = None
 
 
 class Outcome(Struct, frozen=True):
     """How the job as a whole stands."""
 
-    state: Literal["running", "exited", "interrupted"] = "running"
+    state: Literal["running", "exited", "interrupted", "unknown"] = "running"
+    """`unknown` is for a job that was not watched, unless its logs show that it ended well."""
     status: int | None = None
     patience: float = 30.0
     """How long a rank may be absent before that is a finding."""
@@ -226,3 +253,9 @@ class Job(Struct, eq=False):
     outcome: Outcome = field(default_factory=Outcome)
     notes: list[str] = []
     """What the evidence lacks."""
+    watched: bool = True
+    """The evidence comes from the probe, and not from what the job left behind."""
+    size_is_known: bool = True
+    """Otherwise `world_size` is only the least that it can be."""
+    reports: list[Report] = []
+    tallies: list[Tally] = []

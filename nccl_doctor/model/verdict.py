@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from .reports import Citation
+
 Kind = Literal[
     "collective-mismatch",
     "uneven-steps",
@@ -54,6 +56,19 @@ class Finding(Struct, frozen=True):
     cause: Cause = "unknown"
     why: str = ""
     fix: str = ""
+    hosts: list[str] = []
+    """Hosts that it implicates without naming a rank."""
+    evidence: list[Citation] = []
+
+
+class Attempt(Struct, frozen=True):
+    """One of the attempts or jobs that the evidence holds."""
+
+    number: int
+    name: str
+    kind: Kind
+    summary: str
+    chosen: bool
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
@@ -71,6 +86,8 @@ class Verdict(Struct, frozen=True, kw_only=True):
     positions: list[Position] = []
     findings: list[Finding] = []
     notes: list[str] = []
+    attempts: list[Attempt] = []
+    """Empty unless there are several."""
 
 
 class Assessment(Struct, frozen=True):
