@@ -1,0 +1,1 @@
+"""Finds the files behind the paths given, inside archives too, without writing anything to disk."""

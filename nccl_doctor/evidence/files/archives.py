@@ -1,0 +1,115 @@
+"""Opens compressed files and archives in memory, by their content."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..limits import MAX_FILES, MAX_NESTING, Unreadable
+from .inventory import Inventory
+from .streams import FAULTS, Budget, Stream, damaged
+
+_COMPRESSED: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b\x08": gzip.open,
+    b"BZh91AY": bz2.open,
+    b"\xfd7zXZ\x00": lzma.open,
+}
+_BZIP2 = re.compile(rb"BZh[1-9]1AY")
+_UNSUPPORTED = {b"\x28\xb5\x2f\xfd": "zstd", b"7z\xbc\xaf": "7z", b"Rar!\x1a": "rar"}
+
+
+class Source(NamedTuple):
+    """One file. Its stream is valid until the next source is asked for."""
+
+    name: str
+    stream: Stream
+    path: Path | None = None
+    """Where the same bytes lie on disk, if they do."""
+
+
+def unpack(source: Source, budget: Budget, inventory: Inventory, depth: int = 0) -> Iterator[Source]:
+    """The source itself, or the files in it."""
+    try:
+        opened = _layer(source, budget, inventory)
+        if opened is None:
+            yield source
+            return
+        if depth >= MAX_NESTING:
+            raise Unreadable(f"is nested in more than {MAX_NESTING} archives or compressions, which is the limit")
+        for count, member in enumerate(opened):
+            if count >= MAX_FILES:
+                raise Unreadable(f"holds more than {MAX_FILES:,} files, which is the limit")
+            yield from unpack(member, budget, inventory, depth + 1)
+            if budget.exceeded:
+                budget.expand(0)
+    except Unreadable as error:
+        inventory.problems.setdefault(source.name, str(error))
+    except (*FAULTS, ValueError, NotImplementedError, RecursionError) as error:
+        inventory.problems.setdefault(source.name, str(damaged(error)))
+
+
+def _layer(source: Source, budget: Budget, inventory: Inventory) -> Iterator[Source] | None:
+    head = source.stream.head
+    for magic, opener in _COMPRESSED.items():
+        if head.startswith(magic) or (opener is bz2.open and _BZIP2.match(head)):
+            return iter([Source(source.name, Stream(opener(source.stream), budget.expand))])
+    for magic, form in _UNSUPPORTED.items():
+        if head.startswith(magic):
+            raise Unreadable(f"is compressed with {form}; unpack it first, or pipe it to `nccl-doctor analyze -`")
+    if head[257:262] == b"ustar":
+        return _tar(source)
+    return _zip(source, budget, inventory) if head.startswith(b"PK\x03\x04") else None
+
+
+def _tar(source: Source) -> Iterator[Source]:
+    stream: Any = source.stream
+    with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
+        for member in archive:
+            file = archive.extractfile(member) if member.isreg() and not member.issparse() else None
+            if file is not None and not _is_metadata(member.name):
+                yield Source(_inside(source, member.name), Stream(file))
+
+
+def _zip(source: Source, budget: Budget, inventory: Inventory) -> Iterator[Source]:
+    if b"/data.pkl" in source.stream.head[:512]:
+        inventory.unrelated[source.name] = "checkpoint"
+        return
+    with zipfile.ZipFile(source.path or io.BytesIO(source.stream.whole())) as archive:
+        for member in sorted(archive.infolist(), key=lambda member: natural(member.filename)):
+            name = _inside(source, member.filename)
+            if member.is_dir() or _is_metadata(member.filename):
+                continue
+            try:
+                file = archive.open(member)
+            except (*FAULTS, RuntimeError) as error:
+                inventory.problems[name] = "is encrypted" if member.flag_bits & 1 else str(damaged(error))
+                continue
+            with file:
+                if source.path is not None:
+                    # Members can overlap, so their sizes may add up to more than the file's.
+                    budget.consume(max(0, min(member.compress_size, source.path.stat().st_size - budget.consumed)))
+                yield Source(name, Stream(file, budget.expand))
+
+
+def natural(name: str) -> list[tuple[int, str]]:
+    """A sort key that puts rank_2 before rank_10."""
+    return [(len(part), part) if part.isdecimal() else (0, part) for part in re.split(r"(\d+)", name)]
+
+
+def printable(name: str) -> str:
+    return name.encode(errors="replace").decode()
+
+
+def _inside(source: Source, member: str) -> str:
+    return f"{source.name}/{printable(member).removeprefix('./').lstrip('/')}"
+
+
+def _is_metadata(member: str) -> bool:
+    """What macOS adds to an archive."""
+    return member.rpartition("/")[2].startswith("._")

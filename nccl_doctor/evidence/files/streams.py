@@ -1,0 +1,95 @@
+"""Forward-only streams that are counted, bounded and can be looked into before they are read."""
+
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable
+from typing import Protocol
+
+from ..limits import MAX_EXPANDED, MAX_RATIO, MAX_WHOLE, MIB, Unreadable
+
+HEAD = 1 << 16
+
+FAULTS = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+class TooLarge(Unreadable):
+    """Ends the reading of the outermost file, and not only of one member."""
+
+
+class Budget:
+    """Weighs what one file on disk has expanded to against how much of it has been read."""
+
+    def __init__(self, on_read: Callable[[int], None]) -> None:
+        self.consumed = 0
+        self.exceeded = False
+        self._expanded = 0
+        self._on_read = on_read
+
+    def consume(self, size: int) -> None:
+        self.consumed += size
+        self._on_read(size)
+
+    def expand(self, size: int) -> None:
+        self._expanded += size
+        if self._expanded > min(MAX_EXPANDED, max(MAX_WHOLE, MAX_RATIO * self.consumed)):
+            self.exceeded = True
+            limit = f"{MAX_EXPANDED >> 30} GiB" if self._expanded > MAX_EXPANDED else f"{MAX_RATIO} times its size"
+            raise TooLarge(f"expands to more than {limit}, which is the limit; the rest of it was not read")
+
+
+class Stream:
+    """A fault in the stream beneath is raised only once everything before it has been handed out."""
+
+    def __init__(self, inner: Readable, count: Callable[[int], None] | None = None) -> None:
+        self._read = getattr(inner, "read1", inner.read)
+        self._count = count
+        self._fault: Unreadable | None = None
+        self.head = self._pending = self._fill(HEAD)
+
+    def read(self, size: int, /) -> bytes:
+        if not self._pending:
+            self._pending = self._fill(size)
+        if not self._pending and self._fault is not None:
+            raise self._fault
+        data, self._pending = self._pending[:size], self._pending[size:]
+        return data
+
+    def whole(self) -> bytes:
+        parts = []
+        size = 0
+        while part := self.read(4 * MIB):
+            parts.append(part)
+            size += len(part)
+            if size > MAX_WHOLE:
+                raise too_large_to_hold()
+        return b"".join(parts)
+
+    def _fill(self, size: int) -> bytes:
+        parts = []
+        try:
+            while size > 0 and self._fault is None and (part := self._read(size)):
+                parts.append(part)
+                size -= len(part)
+                if self._count is not None:
+                    self._count(len(part))
+        except FAULTS as error:
+            self._fault = damaged(error)
+        except Unreadable as error:
+            self._fault = error
+        return b"".join(parts)
+
+
+def too_large_to_hold() -> Unreadable:
+    return Unreadable(f"is larger than {MAX_WHOLE // MIB} MiB, the limit for a file that must be read whole")
+
+
+def damaged(error: BaseException) -> Unreadable:
+    if isinstance(error, OSError) and error.strerror:
+        return Unreadable(f"cannot be read: {error.strerror}")
+    return Unreadable(f"is damaged ({str(error) or type(error).__name__}); what came before the damage was read")

@@ -1,0 +1,18 @@
+"""How much input is accepted. docs/logs.md states the same figures."""
+
+MIB = 1 << 20
+
+MAX_RANKS = 1 << 20
+MAX_FILES = 1_000_000
+MAX_NESTING = 4
+"""Layers of compression and archives: a .tar.gz is two."""
+MAX_LINE = 4 * MIB
+MAX_WHOLE = 512 * MIB
+"""For what must be held in memory at once: a dump, a JSON document, a zip file that is not on disk."""
+MAX_EXPANDED = 256 << 30
+MAX_RATIO = 700
+"""Past MAX_WHOLE, the most that a file may expand by. Repetitive logs reach about half of it."""
+
+
+class Unreadable(Exception):
+    """A file is damaged or past a limit. The message completes a sentence that begins with the file's name."""
