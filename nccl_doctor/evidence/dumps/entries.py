@@ -1,0 +1,105 @@
+"""Reduces a decoded dump to its latest calls, its unfinished ones, and the last of each kind."""
+
+import math
+import re
+from collections import Counter
+from operator import itemgetter
+from typing import Any
+
+from .. import vocabulary
+from .layouts import Layout, Raw
+from .records import Dump, Entry, RawFrame, Signature
+from .states import States, is_message
+
+MAX_FRAMES = 64
+MAX_TEXT = 512
+_ENDS = re.compile(r" (\d{1,7})(?:->|<-)(\d{1,7})$")
+_SIZED = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter", "send", "recv")
+_frame = itemgetter("filename", "line", "name")
+
+
+def reduce_dump(raw: Any, keep: int) -> Dump:
+    layout = Layout(raw)
+    entries = layout.entries
+    names = list(map(itemgetter("profiling_name"), entries))
+    kinds = list(zip(map(itemgetter("pg_id"), entries), names, strict=True))
+    states = States(layout, names)
+    calls = [at for at in range(len(entries)) if at not in states.dropped] if states.dropped else range(len(entries))
+    last = dict(zip(map(kinds.__getitem__, calls), calls, strict=True))
+    essential = {*last.values(), *states.open}
+    whole = bool(entries) and entries[-1]["record_id"] == len(entries) - 1
+    backend = names[0].partition(":")[0] if names else "gloo" if "" in raw.get("pg_config", ()) else "nccl"
+    _describe_groups(layout, last, backend)
+    counted = _count(layout, kinds, calls) if whole else {}
+    signatures: dict[Signature, int] = {}
+    reduced = []
+    for at in sorted(essential.union(calls[-keep:])):
+        entry = entries[at]
+        key = layout.keys[entry["pg_id"]]
+        own_count = is_message(entry) or (layout.one_counter and layout.groups[key].messages)
+        finished = states.open.get(at, True)
+        reduced.append(
+            Entry(
+                entry["record_id"],
+                signatures.setdefault(_signature(entry, key), len(signatures)),
+                counted.get(at, 0) if own_count else entry["collective_seq_id"],
+                finished,
+                states.batches.get(at),
+                (entry.get("time_created_ns") or 0) / 1e9,
+                finished is False and entry["record_id"] < states.last_finished,
+                at in essential,
+            )
+        )
+    timeout = max((entries[at].get("timeout_ms") or 0 for at in states.open or last.values()), default=0)
+    return Dump(backend, layout.groups, list(signatures), reduced, whole, timeout / 1000 or None, states.timed_out)
+
+
+def _describe_groups(layout: Layout, last: dict[tuple[int, str], int], backend: str) -> None:
+    for (number, _), at in last.items():
+        entry = layout.entries[at]
+        if backend == "gloo":  # Messages leave no entry, and only raise this count.
+            sent = entry.get("op_id", 0) > entry["collective_seq_id"]
+        else:
+            sent = is_message(entry) or (not layout.one_counter and entry["p2p_seq_id"] > 0)
+        layout.groups[layout.keys[number]].messages |= sent
+    for number, key in layout.keys.items():
+        if number in layout.status and backend != "gloo":
+            layout.groups[key].completed = layout.status[number].completed
+
+
+def _count(layout: Layout, kinds: list[tuple[int, str]], calls: range | list[int]) -> dict[int, int]:
+    """Numbers messages per peer and direction, which the recorder does not."""
+    channels = {kind: kind if is_message({"profiling_name": kind[1]}) else kind[:1] for kind in set(kinds)}
+    if not any(group.messages for group in layout.groups.values()):
+        return {}
+    counts: Counter[object] = Counter()
+    numbers = {}
+    for at in calls:
+        channel = channels[kinds[at]]
+        numbers[at] = counts[channel] = counts[channel] + 1
+    return numbers
+
+
+def _signature(entry: Raw, group: str) -> Signature:
+    backend, _, spelling = entry["profiling_name"][:MAX_TEXT].partition(":")
+    name = vocabulary.operation(spelling)
+    ends = _ENDS.search(spelling) if name in ("send", "recv") else None
+    own, peer = map(int, ends.groups()) if ends else (None, None)
+    sizes, dtypes = entry.get("input_sizes") or (), entry.get("input_dtypes") or ()
+    shape = numel = None
+    # Where an operation takes a list of tensors, members may list them differently.
+    if name in _SIZED and len(sizes) == 1 and len(sizes[0]) <= 64 and not spelling.endswith("_oop"):
+        shape = tuple(map(int, sizes[0]))
+        numel = math.prod(shape)
+    dtype = vocabulary.dtype(dtypes[0][:MAX_TEXT]) if dtypes else None
+    return Signature(name, group, backend, own, peer, dtype, shape, numel, _frames(entry.get("frames") or ()))
+
+
+def _frames(frames: Any) -> tuple[RawFrame, ...]:
+    found = map(_frame, frames[: MAX_FRAMES * 4])
+    python = [(file[:MAX_TEXT], int(line), name[:MAX_TEXT]) for file, line, name in found if _is_python(file)]
+    return tuple(python[:MAX_FRAMES])
+
+
+def _is_python(file: str) -> bool:
+    return bool(file) and not file.endswith((".cpp", ".cc", ".c", ".h", ".hpp", "??"))

@@ -1,0 +1,147 @@
+"""Decides which of a dump's entries stand for calls, and which of those have finished.
+
+Only entries that are not plainly complete are looked at one by one: a dump holds thousands.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from .layouts import Layout, Raw
+
+UNSURE_ON_GLOO = 4
+_CLOSING = re.compile(r"\w+:([A-Z_]+_)?coalesced$")
+
+
+def is_message(entry: Raw) -> bool:
+    return bool(entry["profiling_name"].partition(":")[2].startswith(("send", "recv")))
+
+
+class States:
+    """All by position in the dump."""
+
+    def __init__(self, layout: Layout, names: list[str]) -> None:
+        self._layout = layout
+        self._entries = layout.entries
+        self.open: dict[int, bool | None] = {}
+        """False for an unfinished call, and None for one that may have failed."""
+        self.dropped: set[int] = set()
+        self.batches: dict[int, int] = {}
+        self.last_finished = -1
+        """The highest record id known to have finished."""
+        self.timed_out = False
+        if names and names[0].startswith("gloo"):
+            self._on_gloo()
+        elif names:
+            closing = {name for name in set(names) if _CLOSING.match(name)}
+            self._on_nccl([at for at, name in enumerate(names) if name in closing] if closing else [])
+
+    def _on_gloo(self) -> None:
+        """The state never moves, and work is retired when it fails as well."""
+        self.open = {at: False for at, entry in enumerate(self._entries) if not entry["retired"]}
+        seen: Counter[int] = Counter()
+        for at in reversed(range(len(self._entries))):
+            group = self._entries[at]["pg_id"]
+            seen[group] += 1
+            if seen[group] <= UNSURE_ON_GLOO:
+                self.open.setdefault(at, None)
+
+    def _on_nccl(self, closings: list[int]) -> None:
+        entries = self._entries
+        self.open = {at: False for at, entry in enumerate(entries) if entry["state"] != "completed"}
+        for at in closings:
+            self._close(at)
+        if not any(entry["retired"] for entry in entries):
+            self._drop_lingering({entries[at]["pg_id"] for at in closings})
+        self._settle()
+        self.timed_out = any(entries[at]["retired"] for at in self.open)
+        done = (at for at in reversed(range(len(entries))) if at not in self.open or self._is_followed_by_gap(at))
+        last = next(done, None)
+        if last is not None:
+            self.last_finished = entries[last]["record_id"] + (last in self.open)
+
+    def _close(self, at: int) -> None:
+        """A batch's members never change state. The entry that closes it does."""
+        entries, closing = self._entries, self._entries[at]
+        members: list[int] = []
+        for before in reversed(range(at)):
+            entry = entries[before]
+            like = entries[members[0]] if members else entry if is_message(entry) else closing
+            if entry["pg_id"] != closing["pg_id"] or before not in self.open or entry["retired"]:
+                break
+            if _ids(entry) != _ids(like) or _ids(entry)[0] != _ids(closing)[0] or before in self.dropped:
+                break
+            if _CLOSING.match(entry["profiling_name"]) or (members and is_message(entry) != is_message(like)):
+                break
+            members.append(before)
+        finished = at not in self.open
+        if members and is_message(entries[members[0]]):
+            self.batches.update(dict.fromkeys(members, entries[members[-1]]["record_id"]))
+            gone = [at]
+        else:  # One collective, which the closing entry stands for.
+            gone = members if members or (at > 0 or not closing["record_id"]) and self._is_new(at) else [at]
+        self.dropped.update(gone)
+        for position in (*gone, *(members if finished else ())):
+            self.open.pop(position, None)
+
+    def _is_new(self, at: int) -> bool:
+        closing = self._entries[at]
+        earlier = (self._entries[before] for before in reversed(range(max(0, at - 256), at)))
+        previous = next((entry for entry in earlier if entry["pg_id"] == closing["pg_id"]), None)
+        return previous is None or bool(previous["collective_seq_id"] != closing["collective_seq_id"])
+
+    def _drop_lingering(self, batching: set[int]) -> None:
+        """A dump of unfinished work keeps the members of finished batches, without their closing entries."""
+        entries, status = self._entries, self._layout.status
+        runs = list(self._unclosed_runs())
+        for run in runs:
+            entry = entries[run[0]]
+            counted = status.get(entry["pg_id"])
+            if len(run) > 1 or (counted and is_message(entry) and counted.completed == entry["p2p_seq_id"]):
+                batching.add(entry["pg_id"])
+        for run in runs:
+            entry, counted = entries[run[-1]], status.get(entries[run[-1]]["pg_id"])
+            if len(run) == 1 and not (is_message(entry) and entry["pg_id"] in batching):
+                continue
+            number = entry["p2p_seq_id" if is_message(entry) else "collective_seq_id"]
+            if run[-1] + 1 == len(entries):
+                finished = counted is not None and (counted.completed == number or counted[0] == counted[1] > number)
+            else:
+                pending = len(run) == 1 and counted is not None and counted.completed < number <= counted.enqueued
+                finished = self._is_followed_by_gap(run[-1]) and not pending
+            for at in run if finished else ():
+                del self.open[at]
+
+    def _unclosed_runs(self) -> Iterator[list[int]]:
+        run: list[int] = []
+        for at in [at for at in self.open if at not in self.batches]:
+            entry, last = self._entries[at], self._entries[run[-1]] if run else None
+            if last is not None and (
+                (entry["pg_id"], _ids(entry), entry["record_id"]) != (last["pg_id"], _ids(last), last["record_id"] + 1)
+            ):
+                yield run
+                run = []
+            run.append(at)
+        if run:
+            yield run
+
+    def _settle(self) -> None:
+        """Collectives of one group finish in order, whatever the states that were last noticed."""
+        entries = self._entries
+        latest: dict[int, int] = {}
+        for at in reversed(range(min(self.open, default=len(entries)), len(entries))):
+            entry = entries[at]
+            if at in self.dropped or is_message(entry):
+                continue
+            if at not in self.open:
+                latest.setdefault(entry["pg_id"], at)
+            elif entry["pg_id"] in latest:
+                del self.open[at]
+
+    def _is_followed_by_gap(self, at: int) -> bool:
+        entries = self._entries
+        return at + 1 < len(entries) and bool(entries[at + 1]["record_id"] > entries[at]["record_id"] + 1)
+
+
+def _ids(entry: Raw) -> tuple[int, int]:
+    return entry["collective_seq_id"], entry["p2p_seq_id"]

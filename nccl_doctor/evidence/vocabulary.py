@@ -1,0 +1,40 @@
+"""The model's names for the operations and types that torch and NCCL each spell in their own ways."""
+
+from functools import lru_cache
+
+_STEMS = {
+    "barrier": "barrier",
+    "broadcast": "broadcast",
+    "allreduce": "all_reduce",
+    "allgather": "all_gather",
+    "reducescatter": "reduce_scatter",
+    "alltoall": "all_to_all",
+    "reduce": "reduce",
+    "gather": "gather",
+    "scatter": "scatter",
+    "send": "send",
+    "recv": "recv",
+}
+_TORCH_TYPES = {
+    "Float": "float32", "Double": "float64", "Half": "float16", "Long": "int64", "Int": "int32", "Short": "int16",
+    "Char": "int8", "Byte": "uint8",
+}  # fmt: skip
+NCCL_TYPES = (
+    "int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bfloat16",
+    "float8_e4m3", "float8_e5m2",
+)  # fmt: skip
+NCCL_REDUCTIONS = ("sum", "product", "max", "min", "avg")
+
+
+@lru_cache(maxsize=1024)
+def operation(spelling: str) -> str:
+    """`_ALLGATHER_BASE`, `AllGather` and `all_gather_into_tensor_coalesced` are all `all_gather`.
+
+    Empty for a spelling that does not say, such as `COALESCED`.
+    """
+    letters = spelling.lower().replace("_", "")
+    return next((name for stem, name in _STEMS.items() if stem in letters), "")
+
+
+def dtype(spelling: str) -> str:
+    return _TORCH_TYPES.get(spelling, spelling.lower())
