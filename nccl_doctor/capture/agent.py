@@ -13,9 +13,9 @@ from pathlib import Path
 from .. import rundir
 from ..probe import layout
 from ..rundir import Heartbeat, Pulse, Request, RunDir
+from ..sources import Sources
 from . import snapshot
 from .exits import ExitWatch
-from .frames import Sources
 from .nccl_logs import NcclLogs
 from .probed import Probed
 from .sampling import Family, Sampler

@@ -1,15 +1,12 @@
 """Numbers a snapshot's frames, adding what only the job's own node can read: their source."""
 
-import ast
-import linecache
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..probe.origins import FORKED_AT, RUNTIME, origin
 from ..rundir import StoredFrame
-
-MAX_SOURCE = 160
+from ..sources import Sources
 
 RawFrame = Sequence[Any]  # file, line, function
 
@@ -20,32 +17,6 @@ class Interpreter(NamedTuple):
     cwd: str
     stdlib: str
     runtime_dirs: Sequence[str]
-
-
-class Sources:
-    """Kept from one snapshot to the next, so that a file is read once."""
-
-    def __init__(self) -> None:
-        self._loops: dict[str, list[tuple[int, int]] | None] = {}
-
-    def text(self, file: str, line: int) -> str:
-        return linecache.getline(file, line).strip()[:MAX_SOURCE] if os.path.isfile(file) else ""
-
-    def loops(self, file: str, line: int) -> tuple[int, ...] | None:
-        if file not in self._loops:
-            self._loops[file] = _find_loops(file)
-        spans = self._loops[file]
-        return None if spans is None else tuple(first for first, last in spans if first <= line <= last)
-
-
-def _find_loops(file: str) -> list[tuple[int, int]] | None:
-    text = "".join(linecache.getlines(file)) if os.path.isfile(file) else ""
-    try:
-        tree = ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError):
-        return None
-    loops = [node for node in ast.walk(tree) if isinstance(node, ast.For | ast.While)]
-    return sorted((loop.lineno, loop.body[-1].end_lineno or loop.lineno) for loop in loops) if text else None
 
 
 class FrameTable:

@@ -17,7 +17,8 @@ from ..rundir import (
     StoredSignature,
     StoredStack,
 )
-from .frames import FrameTable, Interpreter, Sources
+from ..sources import Sources
+from .frames import FrameTable, Interpreter
 from .probed import Probed
 from .sampling import RawSample, Stranger, is_responsive
 

@@ -9,7 +9,9 @@ _BOMS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_BINARY = re.compile(rb"\x80[\x02-\x05]|\x7fELF|\x93NUMPY|\x89PNG|\x89HDF|\xff\xd8\xff|%PDF|PAR1|GGUF|.{4}\0{4}\{\"", re.S)
+_BINARY = re.compile(
+    rb"\x80[\x02-\x05]|\x7fELF|\x93NUMPY|\x89PNG|\x89HDF|\xff\xd8\xff|%PDF|PAR1|GGUF|.{4}\0{4}\{\"", re.S
+)
 _PRINTABLE = bytes(range(32, 127)) + b"\t\n\r\x1b"
 
 

@@ -23,10 +23,10 @@ Topic = Literal[
     "unmet", "no-store",
     # It names ranks that did not come, that may not have, that do not answer, or that are gone.
     "absent", "maybe-absent", "unresponsive", "dead",
-    # The transport failed, or the other end went away.
-    "link", "peer-gone",
-    # A machine failed.
-    "gpu", "memory", "node",
+    # The transport failed, the reporter's own adapter did, or the other end went away.
+    "link", "adapter", "peer-gone",
+    # The driver reports a GPU, a CUDA call failed, memory ran out, a node failed, or torch's own watchdog hangs.
+    "gpu", "cuda", "memory", "node", "wedged",
     # Ranks disagreed, something is stuck, the job was ended from outside, or it failed in an unknown place.
     "mismatch", "stuck", "cancelled", "failed",
 ]  # fmt: skip

@@ -79,7 +79,7 @@ class States:
             self.batches.update(dict.fromkeys(members, entries[members[-1]]["record_id"]))
             gone = [at]
         else:  # One collective, which the closing entry stands for.
-            gone = members if members or (at > 0 or not closing["record_id"]) and self._is_new(at) else [at]
+            gone = members if members or ((at > 0 or not closing["record_id"]) and self._is_new(at)) else [at]
         self.dropped.update(gone)
         for position in (*gone, *(members if finished else ())):
             self.open.pop(position, None)

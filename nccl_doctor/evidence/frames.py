@@ -1,0 +1,49 @@
+"""Frames from another machine's Python, whose directories can only be told by their names."""
+
+import os
+import re
+import sys
+
+from ..model import Frame, Origin
+from ..sources import MAX_SOURCE, Sources
+from .limits import MIB
+
+_INSTALLED = re.compile(r"(?:^|/)(?:site|dist)-packages/")
+_RUNTIME = re.compile(
+    r"(?:^|-packages/|/pytorch/)(?:torch|jax|jaxlib)/|/torch/(?:distributed|autograd|nn|cuda|utils)/"
+    r"|/torchinductor_|/_nccl_doctor_probe/|^<(?!string>|stdin>)"
+)
+_STDLIB = re.compile(r"/lib(?:64)?/python3[.\d]*t?/")
+
+
+def origin(file: str) -> Origin:
+    if _RUNTIME.search(file):
+        return "runtime"
+    if _INSTALLED.search(file) or file.startswith("<") or file.endswith("/bin/torchrun"):
+        return "library"
+    # py-spy cuts a path down to its package.
+    short = file.partition("/")[0].removesuffix(".py") in sys.stdlib_module_names - {"test", "code"}
+    return "runtime" if short or _STDLIB.search(file) else "user"
+
+
+class Frames:
+    """Keeps each frame once, with its source if the user's file is still where the job had it."""
+
+    def __init__(self) -> None:
+        self._sources = Sources()
+        self._known: dict[tuple[str, int, str, str], Frame] = {}
+
+    def make(self, file: str, line: int, function: str, source: str = "") -> Frame:
+        key = (file, line, function, source)
+        if key not in self._known:
+            if len(self._known) > 100_000:
+                self._known.clear()
+            whose, loops = origin(file), None
+            if whose == "user" and _is_source(file) and self._sources.fits(file, line, function):
+                source, loops = source or self._sources.text(file, line), self._sources.loops(file, line)
+            self._known[key] = Frame(file, line, function, whose, source[:MAX_SOURCE], loops)
+        return self._known[key]
+
+
+def _is_source(file: str) -> bool:
+    return file.startswith("/") and file.endswith(".py") and os.path.isfile(file) and os.path.getsize(file) < 2 * MIB

@@ -1,0 +1,57 @@
+"""Runs every reader over one log."""
+
+from functools import cache
+
+from ..files.archives import Source
+from ..files.inventory import Inventory
+from ..frames import Frames
+from ..limits import MAX_LINE, MIB, Unreadable
+from .c10d import C10d
+from .documents import Documents
+from .facts import Fact
+from .launchers import Launchers
+from .messages import Messages
+from .nccl import Nccl
+from .prefixes import Splitter
+from .ras import Ras
+from .reader import Reader, Sink
+from .scan import AFTER, Keywords, Scan
+from .stacks import StackDumps
+from .tracebacks import Tracebacks
+from .unwrap import logical_lines
+from .xla import Xla
+
+_PLAIN: tuple[type[Reader], ...] = (C10d, Messages, Tracebacks, StackDumps, Launchers, Ras, Xla)
+
+
+@cache
+def _keywords() -> Keywords:
+    readers = (*_PLAIN, Nccl, Documents)
+    reach = {word: 8 * AFTER for reader in readers for word in reader.HEADINGS}
+    return Keywords(reach | {word: AFTER for reader in readers for word in reader.KEYWORDS})
+
+
+def read_log(source: Source, frames: Frames, inventory: Inventory) -> list[Fact]:
+    sink = Sink(frames)
+    nccl, documents = Nccl(sink), Documents(sink)
+    readers = [nccl, documents, *(reader(sink) for reader in _PLAIN)]
+    scan = Scan(source.stream, _keywords())
+    try:
+        for line in Splitter(source.name).split(logical_lines(scan)):
+            if line is None:
+                for reader in readers:
+                    reader.pause()
+            elif line.device is None or not nccl.takes_call(line):
+                for reader in readers:
+                    reader.feed(line)
+    except Unreadable as error:
+        inventory.problems[source.name] = str(error)
+    for reader in readers:
+        reader.pause()
+        reader.finish()
+    if documents.damaged:
+        inventory.problems[source.name] = f"has a damaged JSON document at line {documents.damaged[0]}"
+    if scan.cut_line is not None:
+        limit = f"{MAX_LINE // MIB} MiB, the limit"
+        inventory.problems.setdefault(source.name, f"has a line, {scan.cut_line}, that is longer than {limit}")
+    return sink.facts()

@@ -1,0 +1,106 @@
+"""Finds the stretches of a log that may hold evidence, without looking at the rest line by line."""
+
+import codecs
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
+
+from ..encodings import wide_encoding
+from ..files.streams import Stream
+from ..limits import MAX_LINE, MIB, Unreadable
+
+CHUNK = MIB
+BEFORE = 2048
+AFTER = 8192
+
+
+class Stretch(NamedTuple):
+    line: int
+    """The number of its first line."""
+    text: str
+    follows: bool
+    """Nothing lies between the previous stretch and this one."""
+
+
+class Keywords:
+    def __init__(self, reach: Mapping[str, int]) -> None:
+        """`reach` says how many bytes after each keyword may belong to its message."""
+        self.reach = list(reach.values())
+        self.automaton = BytesAhoCorasick([word.encode() for word in reach], matchkind=MatchKind.LeftmostFirst)
+
+
+class Scan:
+    def __init__(self, stream: Stream, keywords: Keywords) -> None:
+        self._stream = stream
+        self._keywords = keywords
+        self.lines = 1
+        self.cut_line: int | None = None
+        """The first line that was longer than the limit."""
+
+    def __iter__(self) -> Iterator[Stretch]:
+        carried = b""  # What has not been given out, and may yet be needed.
+        owed = 0
+        follows = False
+        for chunk, is_last in self._chunks():
+            data = carried + chunk
+            whole = len(data) if is_last else self._whole_lines(data)
+            counted = 0
+            spans, owed = self._spans(data, whole, owed)
+            for start, end in spans:
+                self.lines += _newlines(data[counted:start])
+                yield Stretch(self.lines, data[start:end].decode(errors="replace"), follows and start == 0)
+                self.lines += _newlines(data[start:end])
+                counted = end
+            follows = counted == whole and (bool(spans) or follows)
+            keep = max(counted, _line_start(data, whole - BEFORE, whole - 2 * BEFORE))
+            self.lines += _newlines(data[counted:keep])
+            carried = data[keep:]
+
+    def _whole_lines(self, data: bytes) -> int:
+        end = data.rfind(b"\n") + 1
+        if len(data) - end > BEFORE:  # Progress bars end in a carriage return.
+            end = max(end, data.rfind(b"\r", end, len(data) - 1) + 1)
+        if len(data) - end <= MAX_LINE:
+            return end
+        self.cut_line = self.cut_line or self.lines + _newlines(data)
+        return len(data) - BEFORE
+
+    def _spans(self, data: bytes, whole: int, owed: int) -> tuple[list[tuple[int, int]], int]:
+        reach = self._keywords.reach
+        spans = [[0, owed]] if owed > 0 else []
+        for keyword, start, end in self._keywords.automaton.find_matches_as_indexes(data):
+            if start >= whole:
+                break
+            if spans and start - BEFORE <= spans[-1][1]:
+                spans[-1][1] = max(spans[-1][1], end + reach[keyword])
+            else:
+                spans.append([start - BEFORE, end + reach[keyword]])
+        found: list[tuple[int, int]] = []
+        for start, end in spans:
+            end = data.find(b"\n", end, whole) + 1 or whole
+            start = _line_start(data, start, start - MAX_LINE)
+            if found and start <= found[-1][1]:
+                start = found.pop()[0]
+            found.append((start, end))
+        return [span for span in found if span[0] < span[1]], spans[-1][1] - whole if spans else 0
+
+    def _chunks(self) -> Iterator[tuple[bytes, bool]]:
+        encoding = wide_encoding(self._stream.head)
+        decoder = codecs.getincrementaldecoder(encoding)(errors="replace") if encoding else None
+        try:
+            while chunk := self._stream.read(CHUNK):
+                yield decoder.decode(chunk).encode() if decoder else chunk, False
+        except Unreadable:
+            yield b"", True
+            raise
+        yield b"", True
+
+
+def _line_start(data: bytes, position: int, floor: int) -> int:
+    return data.rfind(b"\n", max(floor, 0), max(position, 0)) + 1 or max(floor, 0)
+
+
+def _newlines(data: bytes) -> int:
+    # replace() looks with memchr, and is more than twice as fast as count().
+    return len(data) - len(data.replace(b"\n", b""))
