@@ -1,6 +1,7 @@
 """The one vocabulary: a Job is what the evidence says, and a Verdict is what the analysis makes of it."""
 
 from .job import (
+    COMMUNICATOR_SETUP,
     MAIN_THREAD,
     Basis,
     Call,
@@ -26,6 +27,7 @@ from .reports import Citation, Level, Report, Tally, Topic
 from .verdict import Assessment, Attempt, Cause, Confidence, Finding, Kind, Position, Role, Site, Verdict
 
 __all__ = [
+    "COMMUNICATOR_SETUP",
     "MAIN_THREAD",
     "Assessment",
     "Attempt",

@@ -14,6 +14,9 @@ from .reports import Citation, Report, Tally
 MAIN_THREAD = 0
 """Stands for the main thread, and for the native threads that work for it, such as autograd's."""
 
+COMMUNICATOR_SETUP = "ncclCommInit"
+"""The name of the call that NCCL's log shows as begun and not complete."""
+
 Origin = Literal["user", "library", "runtime"]
 
 
@@ -257,5 +260,9 @@ class Job(Struct, eq=False):
     """The evidence comes from the probe, and not from what the job left behind."""
     size_is_known: bool = True
     """Otherwise `world_size` is only the least that it can be."""
+    provisional: bool = False
+    """No rank is known. The processes were given numbers so that they can be compared."""
+    muffled: bool = False
+    """Some ranks' output was hidden, so that their silence means nothing."""
     reports: list[Report] = []
     tallies: list[Tally] = []

@@ -20,15 +20,15 @@ Topic = Literal[
     # The job was set up wrongly.
     "same-gpu", "port", "interface", "shared-memory", "versions", "ranks",
     # Start-up did not complete, for a reason that the message does not give.
-    "unmet", "no-store",
+    "unmet", "no-store", "local-interface",
     # It names ranks that did not come, that may not have, that do not answer, or that are gone.
     "absent", "maybe-absent", "unresponsive", "dead",
     # The transport failed, the reporter's own adapter did, or the other end went away.
     "link", "adapter", "peer-gone",
     # The driver reports a GPU, a CUDA call failed, memory ran out, a node failed, or torch's own watchdog hangs.
     "gpu", "cuda", "memory", "node", "wedged",
-    # Ranks disagreed, something is stuck, the job was ended from outside, or it failed in an unknown place.
-    "mismatch", "stuck", "cancelled", "failed",
+    # Ranks disagreed, something is stuck, or the job was ended from outside.
+    "mismatch", "stuck", "cancelled",
 ]  # fmt: skip
 
 

@@ -69,7 +69,7 @@ def _describe_groups(layout: Layout, last: dict[tuple[int, str], int], backend: 
 
 def _count(layout: Layout, kinds: list[tuple[int, str]], calls: range | list[int]) -> dict[int, int]:
     """Numbers messages per peer and direction, which the recorder does not."""
-    channels = {kind: kind if is_message({"profiling_name": kind[1]}) else kind[:1] for kind in set(kinds)}
+    channels = {(group, name): (group, name * is_message({"profiling_name": name})) for group, name in set(kinds)}
     if not any(group.messages for group in layout.groups.values()):
         return {}
     counts: Counter[object] = Counter()

@@ -76,7 +76,7 @@ class States:
             members.append(before)
         finished = at not in self.open
         if members and is_message(entries[members[0]]):
-            self.batches.update(dict.fromkeys(members, entries[members[-1]]["record_id"]))
+            self.batches.update(dict.fromkeys(members, int(entries[members[-1]]["record_id"])))
             gone = [at]
         else:  # One collective, which the closing entry stands for.
             gone = members if members or ((at > 0 or not closing["record_id"]) and self._is_new(at)) else [at]

@@ -165,4 +165,4 @@ def _timeout(text: str, work: re.Match[str], mark: GroupMark | None) -> Timeout:
     ran = [int(match[1] or match[2]) / 1000 for match in _RAN.finditer(text)]
     timed_out = bool(_TIMED_OUT.search(text))
     waited = max(ran, default=None) if timed_out else None
-    return Timeout(mark, int(work[1]), work[2] or "", *numel, waited, failed=not timed_out)
+    return Timeout(mark, int(work[1]), work[2] or "", numel[0], numel[1], waited, failed=not timed_out)

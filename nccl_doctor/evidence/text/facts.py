@@ -166,7 +166,7 @@ class NcclCall(NamedTuple):
     number: int
     """Among the communicator's collectives, or its messages with this peer and direction."""
     op_count: int
-    count: int
+    elements: int
     datatype: int
     reduction: int
     root: int

@@ -26,7 +26,7 @@ _PLAIN: tuple[type[Reader], ...] = (C10d, Messages, Tracebacks, StackDumps, Laun
 
 @cache
 def _keywords() -> Keywords:
-    readers = (*_PLAIN, Nccl, Documents)
+    readers: tuple[type[Reader], ...] = (*_PLAIN, Nccl, Documents)
     reach = {word: 8 * AFTER for reader in readers for word in reader.HEADINGS}
     return Keywords(reach | {word: AFTER for reader in readers for word in reader.KEYWORDS})
 

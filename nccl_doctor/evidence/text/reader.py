@@ -1,7 +1,6 @@
 """What the readers of the several formats have in common."""
 
 from collections import deque
-from collections.abc import Hashable
 from typing import ClassVar
 
 from ..frames import Frames
@@ -20,7 +19,7 @@ class Sink:
         self.frames = frames
         self._facts: dict[int, Fact] = {}
         self._added = 0
-        self._repeats: dict[Hashable, deque[int]] = {}
+        self._repeats: dict[object, deque[int]] = {}
 
     def add(self, line: Line, what: What, who: Speaker | None = None, once: bool = False) -> None:
         """With `once`, the fact is one of a list whose length only the size of the job bounds."""

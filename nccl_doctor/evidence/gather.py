@@ -1,0 +1,105 @@
+"""Reads everything that the given paths hold, and gives the Jobs of each attempt."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import DoctorError
+from ..model import Job
+from .dumps.decode import is_dump
+from .dumps.pool import Pool
+from .dumps.records import Dump
+from .encodings import is_text
+from .files.archives import Source
+from .files.inventory import Inventory, Progress
+from .files.streams import too_large_to_hold
+from .files.walk import find, sources
+from .frames import Frames
+from .joining.attempts import Bundle, attempts
+from .joining.dump_ranks import name_dumps
+from .joining.job import build
+from .limits import MAX_WHOLE, Unreadable
+from .run_directory import read_run
+from .text.facts import Address, Fact, JobId, Muffled, Raised, Size
+from .text.log import read_log
+
+NEXT_TIME = (
+    "Next time, start the job with `nccl-doctor run -- COMMAND`. Or keep its stderr, and set "
+    "TORCH_NCCL_TRACE_BUFFER_SIZE=2000, TORCH_NCCL_DUMP_ON_TIMEOUT=1, "
+    "TORCH_NCCL_DEBUG_INFO_TEMP_FILE=<shared directory>/rank_ and NCCL_DEBUG=INFO."
+)
+
+
+class Candidate(NamedTuple):
+    """One attempt. Its Jobs are built only if they are asked for."""
+
+    name: str
+    jobs: Callable[[], list[Job]]
+
+
+class Gathered(NamedTuple):
+    candidates: list[Candidate]
+    """Oldest first."""
+    notes: list[str]
+
+
+def gather(paths: Sequence[Path], world_size: int | None = None, progress: Progress | None = None) -> Gathered:
+    inventory, frames = Inventory(progress), Frames()
+    found = find(paths, inventory)
+    logs: dict[str, list[Fact]] = {}
+    with closing(Pool()) as pool:
+        for source in sources(found.files, inventory):
+            try:
+                _read(source, pool, logs, frames, inventory)
+            except Unreadable as error:
+                inventory.problems[source.name] = str(error)
+        dumps = _dumps(pool, inventory)
+    inventory.doubt_lookalikes([dump.name for dump in dumps])
+    bundles = [b for b in attempts(logs, name_dumps(dumps, inventory)) if b.dumps or any(map(_is_evidence, b.facts))]
+    candidates = [Candidate(bundle.name, partial(_jobs, bundle, frames, world_size)) for bundle in bundles]
+    # A run directory knows more than the logs of the same job, so it comes last, and is preferred.
+    candidates += [Candidate(str(run.path), partial(read_run, run)) for run in found.runs]
+    if not candidates:
+        raise DoctorError(f"no evidence of a distributed job was found. {inventory.describe()} {NEXT_TIME}")
+    return Gathered(candidates, inventory.notes())
+
+
+def _jobs(bundle: Bundle, frames: Frames, world_size: int | None) -> list[Job]:
+    return [build(bundle, frames, world_size)]
+
+
+def _read(source: Source, pool: Pool, logs: dict[str, list[Fact]], frames: Frames, inventory: Inventory) -> None:
+    head = source.stream.head
+    if not head:
+        source.stream.read(1)  # Raises if it could not be read.
+        inventory.unrelated[source.name] = "empty"
+    elif is_dump(head):
+        if source.path is not None and source.path.stat().st_size > MAX_WHOLE:
+            raise too_large_to_hold()
+        pool.submit(source.name, source.path or source.stream.whole())
+    elif not is_text(head):
+        inventory.unrelated[source.name] = "binary"
+    elif facts := read_log(source, frames, inventory):
+        logs.setdefault(source.name, []).extend(facts)
+        inventory.used.append(source.name)
+    else:
+        inventory.unrelated[source.name] = "text"
+
+
+def _dumps(pool: Pool, inventory: Inventory) -> list[Dump]:
+    dumps = []
+    for name, result in pool.results():
+        if isinstance(result, str):
+            inventory.problems[name] = result
+        else:
+            result.name = name
+            dumps.append(result)
+    return dumps
+
+
+def _is_evidence(fact: Fact) -> bool:
+    if isinstance(fact.what, Raised):
+        return not fact.what.outlived
+    return not isinstance(fact.what, Size | Address | JobId | Muffled)

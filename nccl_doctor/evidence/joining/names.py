@@ -1,0 +1,55 @@
+"""What the names of files say: a rank, an attempt, a Slurm job."""
+
+import re
+
+_RANK = re.compile(r"(?i)(?<!local[_-])(?<!local)(?<!node[_-])rank[_.= -]?(\d{1,7})(?!\d)")
+_LOCAL = re.compile(r"(?i)local[_-]?rank[_.= -]?(\d{1,4})(?!\d)|attempt_\d+/(\d{1,4})/[^/]+$")
+_ATTEMPT = re.compile(r"(?i)(?:^|[/_.-])attempt[_-]?(\d{1,6})(?!\d)")
+_JOB = re.compile(r"slurm[_-](\d{2,12})(?!\d)")
+_NUMBER = re.compile(r"\d+")
+_PACKED = re.compile(r"\.(?:gz|bz2|xz)$")
+
+
+def base(name: str) -> str:
+    return _PACKED.sub("", name.rpartition("/")[2])
+
+
+def folder(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+def stated_rank(name: str) -> int | None:
+    """From `rank3.txt` or `rank.03/stdout`."""
+    found = _RANK.findall(base(name)) or _RANK.findall(base(folder(name)))
+    return int(found[-1]) if found else None
+
+
+def local_rank(name: str) -> int | None:
+    match = _LOCAL.search("/".join(name.split("/")[-3:]))
+    return int(match[1] or match[2]) if match else None
+
+
+def launcher_folder(name: str) -> str | None:
+    """The directory that one torchrun made for its logs."""
+    match = re.search(r"attempt_\d+/\d{1,4}/[^/]+$", name)
+    return name[: match.start()] if match else None
+
+
+def attempt(name: str) -> int | None:
+    found = _ATTEMPT.findall(name)
+    return int(found[-1]) if found else None
+
+
+def slurm_job(name: str) -> int | None:
+    found = _JOB.findall(name)
+    return int(found[-1]) if found else None
+
+
+def numbers(name: str) -> list[int]:
+    """Those in the last two parts of the path, last first."""
+    tail = base(folder(name)) + "/" + base(name)
+    return [int(number) for number in reversed(_NUMBER.findall(tail)) if len(number) < 8]
+
+
+def pattern(name: str) -> str:
+    return _NUMBER.sub("#", _PACKED.sub("", name))
