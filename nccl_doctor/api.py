@@ -4,39 +4,64 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from .analysis import assess_all
 from .errors import DoctorError
-from .evidence.run_directory import read_run
-from .model import Verdict
-from .rundir import RunDir
+from .evidence.files.inventory import Progress
+from .evidence.gather import Candidate, gather
+from .evidence.limits import MAX_RANKS
+from .model import Attempt, Kind, Verdict
 
 StrPath = str | os.PathLike[str]
 
 
-def analyze(paths: StrPath | Iterable[StrPath]) -> Verdict:
-    """The verdict on a run directory, as `nccl-doctor analyze` gives it.
+def analyze(
+    paths: StrPath | Iterable[StrPath],
+    *,
+    world_size: int | None = None,
+    attempt: int | None = None,
+    progress: Progress | None = None,
+) -> Verdict:
+    """The verdict on logs, dumps or a run directory, as `nccl-doctor analyze` gives it.
 
+    Of several attempts it takes number `attempt`, counted from 1, or else the last that failed.
     Raises DoctorError if the paths hold no usable evidence.
     """
     given = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
-    runs = {run.resolve() for run in map(_find_run, given)}
-    if len(runs) != 1:
-        raise DoctorError(f"give exactly one run directory, not {len(runs)}")
-    return assess_all(read_run(RunDir(_find_run(given[0])))).verdict
+    if world_size is not None and not 1 <= world_size <= MAX_RANKS:
+        raise DoctorError(f"the world size must be from 1 to {MAX_RANKS:,}, not {world_size}")
+    candidates, notes = gather(given, world_size, progress)
+    if attempt is not None and not 1 <= attempt <= len(candidates):
+        names = "; ".join(f"{number}: {candidate.name}" for number, candidate in enumerate(candidates[:10], 1))
+        raise DoctorError(f"there is no attempt {attempt}. The evidence holds {len(candidates)} ({names})")
+    results = [_verdict(candidate) for candidate in candidates]
+    chosen = _last_failed(results) if attempt is None else attempt - 1
+    verdict = results[chosen]
+    if isinstance(verdict, DoctorError):
+        raise verdict
+    listed = [
+        Attempt(at + 1, candidates[at].name, *_gist(result), at == chosen)
+        for at, result in enumerate(results if len(results) > 1 else [])
+    ]
+    return replace(verdict, notes=[*verdict.notes, *notes], attempts=listed)
 
 
-def _find_run(path: Path) -> Path:
+def _verdict(candidate: Candidate) -> Verdict | DoctorError:
     try:
-        path.stat()
-        if RunDir(path).manifest.exists():
-            return path
-        if path.is_file() and RunDir(path.parent).manifest.exists():
-            return path.parent
-        inside = sorted(child for child in path.glob("*") if RunDir(child).manifest.exists())
-    except OSError as error:
-        raise DoctorError(f"cannot read {path}: {error.strerror}") from error
-    if len(inside) == 1:
-        return inside[0]
-    if inside:
-        raise DoctorError(f"{path} holds {len(inside)} runs. Name one, such as {inside[-1]}")
-    raise DoctorError(f"{path} is not a run directory: it has no run.json. `nccl-doctor run` makes one.")
+        return assess_all(candidate.jobs()).verdict
+    except DoctorError as error:
+        return error
+
+
+def _last_failed(results: list[Verdict | DoctorError]) -> int:
+    def weight(at: int) -> tuple[bool, bool, int]:
+        result = results[at]
+        usable = isinstance(result, Verdict)
+        return usable, isinstance(result, Verdict) and bool(result.findings), at
+
+    return max(range(len(results)), key=weight)
+
+
+def _gist(result: Verdict | DoctorError) -> tuple[Kind, str]:
+    return ("inconclusive", f"Not read: {result}") if isinstance(result, DoctorError) else (result.kind, result.summary)

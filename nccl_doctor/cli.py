@@ -1,19 +1,15 @@
-"""The command line."""
+"""The command line. Each command imports what it needs, so that none waits for the imports of another."""
 
 import math
 import sys
+from contextlib import closing
 from enum import Enum
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from . import api
 from .errors import DoctorError
-from .launch.run import run as run_job
-from .launch.watchdog import Policy
-from .report import as_json, text
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -25,6 +21,8 @@ class KillOn(str, Enum):
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(f"nccl-doctor {version('nccl-doctor')}")
         raise typer.Exit
 
@@ -73,16 +71,35 @@ def run(
 
     Example: nccl-doctor run --kill-after 60 -- torchrun --nproc-per-node 8 train.py
     """
+    from .launch.run import run as run_job
+    from .launch.watchdog import Policy
+
     raise typer.Exit(run_job(command, run_dir, Policy(stall_after, kill_after, kill_on is KillOn.proven), grace))
 
 
 @app.command()
 def analyze(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="A run directory.")],
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Logs, dumps, archives, directories, or - for stdin.")
+    ],
     json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
+    world_size: Annotated[
+        int | None, typer.Option(metavar="N", help="The number of ranks, where the logs do not show it.")
+    ] = None,
+    attempt: Annotated[
+        int | None, typer.Option(metavar="N", help="Which of several attempts, from 1. Default: the last that failed.")
+    ] = None,
 ) -> None:
-    """Give the verdict on an earlier run. Exits 0 if it was healthy, 1 if not, and 2 without usable evidence."""
-    verdict = api.analyze(paths)
+    """Diagnose a job from what it left behind. Exits 0 if it was healthy, 1 if not, and 2 without usable evidence.
+
+    Example: nccl-doctor analyze slurm-123.out dumps/
+    """
+    from . import api
+    from .report import as_json, text
+    from .report.progress import ProgressLine
+
+    with closing(ProgressLine(sys.stderr)) as progress:
+        verdict = api.analyze(paths, world_size=world_size, attempt=attempt, progress=progress)
     if json:
         print(as_json.render(verdict))
     else:
@@ -94,5 +111,7 @@ def main() -> None:
     try:
         app(prog_name="nccl-doctor")
     except DoctorError as error:
-        print(f"nccl-doctor: {text.plain(str(error))}", file=sys.stderr)
+        from .report.text import plain
+
+        print(f"nccl-doctor: {plain(str(error))}", file=sys.stderr)
         sys.exit(error.status)

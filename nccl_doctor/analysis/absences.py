@@ -1,7 +1,7 @@
 """Roots that still run, but have not come to the operation that others wait in. They may only be slow."""
 
-from ..model import MAIN_THREAD, Finding, Op, Site, State, name_ranks
-from . import backends, words
+from ..model import MAIN_THREAD, Finding, Op, Process, Site, State, name_ranks
+from . import backends, doubts, words
 from .durations import Durations
 from .fates import Fate
 from .graph import Graph, Meeting
@@ -20,7 +20,7 @@ def absences(graph: Graph, durations: Durations, excused: set[int]) -> list[Root
         longest = durations.longest(meeting)
         found = dict(_latecomers(graph, durations, meeting))
         for rank in meeting.free:
-            if graph.may_wait_unseen(rank):
+            if graph.may_wait_unseen(rank) or (not graph.job.watched and doubts.is_waiting(graph, rank)):
                 continue
             if graph.fate(rank) in (None, Fate.ALIVE, Fate.ENDED, Fate.ABORTED):
                 threads = graph.expected_threads(rank, meeting) if rank in graph.processes else None
@@ -70,6 +70,8 @@ def _is_culprit(graph: Graph, rank: int, meeting: Meeting, others: int) -> bool:
     process = graph.processes.get(rank)
     if meeting.any_one_will_do and len(meeting.lacking) > 1:
         return False
+    if not graph.job.watched:
+        return not doubts.about_absence(graph, rank, meeting, others)
     if process is None:  # Missing evidence is not evidence.
         exists = (graph.job.launched or 0) > rank or meeting.call.name != "init_process_group"
         return exists and len(meeting.lacking) == 1
@@ -89,7 +91,8 @@ def _root(graph: Graph, waits: dict[int, tuple[float, Meeting]], due_in: float) 
     paused, meeting = max((waits[rank] for rank in named), key=lambda wait: wait[0])
     meetings = list({waits[rank][1]: None for rank in ranks})
     suspects = ranks - culprits
-    if not culprits and all(rank in graph.processes for rank in ranks) and not meeting.any_one_will_do:
+    outnumbered = graph.job.watched or len(meeting.free) > len(meeting.waiting)
+    if not culprits and ranks <= graph.processes.keys() and not meeting.any_one_will_do and outnumbered:
         suspects |= meeting.waiting.keys()
     starting = all(rank not in graph.processes or not graph.processes[rank].joined for rank in named)
     starting = starting and (meeting.call.name == "init_process_group" or named <= graph.processes.keys())
@@ -100,7 +103,8 @@ def _root(graph: Graph, waits: dict[int, tuple[float, Meeting]], due_in: float) 
         target = f"answered rank {next(iter(meeting.waiting))}'s {words.operation(op, graph.job, False)}"
     running = graph.job.outcome.state == "running" and meeting.waiting and op.state is not State.FAILED
     waiters = meeting.waiting.keys() - ranks
-    why = [f"{words.verb(waiters, 'has', 'have') if running else name_ranks(waiters)} waited {words.seconds(paused)}"]
+    waited = words.seconds(paused) if paused or graph.job.watched else "for it"
+    why = [f"{words.verb(waiters, 'has', 'have') if running else name_ranks(waiters)} waited {waited}"]
     why += [f"{name_ranks(r)} {text}" for r, text in words.grouped({r: _doing(graph, r) for r in named})[:4]]
     finding = Finding(
         "rendezvous" if starting else "missing-rank",
@@ -132,11 +136,22 @@ def _doing(graph: Graph, rank: int) -> str:
     if view.is_in_loader:
         stuck = [words.at(frame) for worker in process.workers if (frame := worker_place(worker))]
         return f"is waiting for its DataLoader{where}" + (f", whose worker is{stuck[0]}" if stuck else "")
+    if not view.frames and process.basis != "probe":
+        return _last_call(graph, process)
     if not view.frames:
         return "was elsewhere; no stack of it was taken"
+    if not graph.job.watched:
+        return f"was{where}"
     if view.is_moving:
         return f"is running, last seen{where}"
     return f"is {'computing' if view.is_busy else 'idle'}{where}" + (", unchanged between samples" * view.is_still)
+
+
+def _last_call(graph: Graph, process: Process) -> str:
+    if process.basis == "calls" and process.ops:
+        return f"logged no call after {words.operation(process.ops[-1], graph.job, False)}"
+    last = next((place(op.call.path) for op in reversed(process.ops) if op.call.path), None)
+    return "had nothing unfinished" + (f"; its last call was{words.at(last)}" if last else "")
 
 
 def _fix(graph: Graph, rank: int, starting: bool) -> str:
@@ -149,6 +164,8 @@ def _fix(graph: Graph, rank: int, starting: bool) -> str:
         return "Find out why that call does not return. While it holds the GIL, nothing else in the rank runs."
     if View(process).is_in_loader:
         return "Look at what the dataset is reading. DataLoader(timeout=...) turns such a wait into an error."
+    if not graph.job.watched:
+        return doubts.FIND_ITS_PLACE if not View(process).frames else "Look at what that line waits for."
     if starting:
         return "Look at what that line waits for. Every rank must reach init_process_group."
     return "Look at what that line waits for. If such a pause is normal for this job, raise --stall-after."

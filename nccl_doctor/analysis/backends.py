@@ -84,6 +84,40 @@ def signature(call: Call) -> tuple[Hashable, ...]:
     return (call.name, call.dtype, call.numel, call.peer, call.reduce_op)
 
 
+def may_be(partial: Call, call: Call) -> bool:
+    """Whether a call of which some fields are not known could be this one."""
+    if partial.name == "all_reduce" and call.name == "barrier":  # That is how NCCL's watchdog shows a barrier.
+        return partial.dtype is None and partial.numel in (None, 1)
+    same_name = partial.name in ("", call.name) or (partial.is_p2p and call.is_p2p)
+    known = zip(signature(partial)[1:], signature(call)[1:], strict=False)
+    return same_name and all(mine in (None, theirs) for mine, theirs in known)
+
+
+def sides(ops: dict[int, Op]) -> list[dict[int, Op]]:
+    """The calls of one operation, parted by what they ask for. One that fits several sides is left out."""
+    found: dict[Hashable, dict[int, Op]] = {}
+    of_call: dict[Call, dict[int, Op]] = {}
+    for rank, op in sorted(ops.items()):
+        side = of_call.get(op.call)
+        if side is None:
+            side = of_call[op.call] = found.setdefault(signature(op.call), {})
+        side[rank] = op
+    calls = {key: next(iter(side.values())).call for key, side in found.items()}
+    for key, call in list(calls.items()) if len(calls) > 1 else ():
+        is_partial = not call.name or (call.dtype is None and "barrier" not in call.name) or call.numel is None
+        fitting = [k for k, other in calls.items() if k != key and may_be(call, other)] if is_partial else []
+        if fitting:
+            del calls[key]
+            side = found.pop(key)
+            if len(fitting) == 1 and call.name:
+                found[fitting[0]].update(side)
+    return list(found.values())
+
+
+def representatives(found: list[dict[int, Op]]) -> list[Call]:
+    return [next(iter(side.values())).call for side in found]
+
+
 def can_finish(calls: list[Call]) -> bool:
     """Whether the backend completes these together, rightly or not: it compares no types or reduce ops."""
     if len(calls) == 2 and calls[0].is_p2p and not runs_ahead(calls[0]):

@@ -43,11 +43,12 @@ class Judge:
             return Blame(set(errors), errors=errors, by_rule=True)
         sides = conflict.sides
         most = max(len(side) for side in sides)
-        if conflict.is_vote and sum(len(side) == most for side in sides) == 1:
+        if conflict.is_vote and sum(len(side) == most for side in sides) == 1 and self._has_quorum(conflict, most):
             minority = [side for side in sides if len(side) < most]
             departures = next(filter(None, self._departures(conflict, minority)), {})
             return Blame(_ranks(minority), departures=departures, by_rule=True)
-        if len(conflict.stances) > MAX_COMPARED:
+        thin = any(self._graph.processes[rank].basis == "fragments" for rank in conflict.stances)
+        if thin or len(conflict.stances) > MAX_COMPARED:
             return Blame(suspects=_ranks(sides))
         for departures in self._departures(conflict, sides):
             departed = [side for side in sides if side.keys() <= departures.keys()]
@@ -62,6 +63,16 @@ class Judge:
         if len(intended) == 1 and conflict.form != "mismatch":
             return Blame(set(intended), intended=intended)
         return Blame(suspects=_ranks(self._by_centrality(conflict, sides)))
+
+    def _has_quorum(self, conflict: Conflict, votes: int) -> bool:
+        """Whether members that left no record could not turn the vote."""
+        graph = self._graph
+        if graph.job.watched:
+            return True
+        members = set.intersection(*(set(meeting.group.ranks) for meeting in conflict.meetings))
+        recorded = {rank for rank in members if rank in graph.processes and graph.processes[rank].basis != "fragments"}
+        unknown = len(members - recorded - conflict.stances.keys())
+        return votes > len(conflict.stances) - votes + unknown or not unknown
 
     def _errors(self, conflict: Conflict) -> dict[int, Failure]:
         """Exceptions in flight. One that both sides have, as in a shared `except` block, decides nothing."""

@@ -110,7 +110,8 @@ class Completion:
 
     def _finish(self, slot: Slot) -> list[int]:
         ops = self._ledger.ops(slot)
-        if not backends.can_finish([op.call for op in ops.values()]):
+        sides = backends.sides(ops)
+        if len(sides) > 1 and not backends.can_finish(backends.representatives(sides)):
             return []
         # On gloo, a rank that seems to be alone in an operation is only waiting for the GIL to leave it.
         left = [rank for rank, op in ops.items() if not self.is_finished(rank, op)]

@@ -34,10 +34,7 @@ class Conflict:
 
 
 def by_signature(ops: dict[int, Op]) -> list[Side]:
-    sides: dict[object, Side] = {}
-    for rank, op in sorted(ops.items()):
-        sides.setdefault(backends.signature(op.call), {})[rank] = op
-    return list(sides.values())
+    return [dict(side) for side in backends.sides(ops)]
 
 
 def mismatches(graph: Graph) -> list[Conflict]:

@@ -44,7 +44,7 @@ def crashed_ranks(graph: Graph, durations: Durations) -> set[int]:
         rank
         for rank, standing in graph.standings.items()
         if (standing.fate is Fate.CRASHED and not choked_on_mismatch(graph, rank))
-        or (standing.fate is Fate.ABORTED and not graph.holds[rank] and durations.timeout is None)
+        or (standing.fate is Fate.ABORTED and graph.job.watched and not graph.holds[rank] and durations.timeout is None)
     }
 
 
@@ -66,7 +66,8 @@ def crashes(graph: Graph, durations: Durations, crashed: set[int]) -> list[Root]
     what = f"{words.who(crashed, graph.processes)} {ways[0][1] if len(ways) == 1 else 'died'}"
     why = [words.sentence(words.listed(f"{name_ranks(r)} {how}" for r, how in ways))] * (len(ways) > 1)
     if victims:
-        why.append(words.sentence(f"{name_ranks(victims)} raised only because of that"))
+        failed = "raised" if all(graph.standings[rank].error for rank in victims) else "failed"
+        why.append(words.sentence(f"{name_ranks(victims)} {failed} only because of that"))
     elif holds:
         hold = holds[0][1]
         operation = words.operation(hold.op, graph.job, details=False)
@@ -107,21 +108,23 @@ def _advice(graph: Graph, rank: int) -> tuple[Cause, str]:
     standing, process = graph.standings[rank], graph.processes[rank]
     status = exit_status(process)
     if standing.error is not None:
+        if failures.is_out_of_memory(standing.error):
+            return "code", "Use less GPU memory on that rank, or find what else holds memory on its GPU."
         if failures.points_at_machine(standing.error):
-            return "machine", f"Check the GPUs of {process.host} (nvidia-smi -q, Xid lines in dmesg)."
+            return "machine", f"Check the GPUs of {words.host(process)} (nvidia-smi -q, Xid lines in dmesg)."
         return (
             "code",
             "Mend that exception. Its traceback is in the job's output; the others' can be ignored.",
         )
     if status == -signal.SIGKILL:
         return "unknown", (
-            f"SIGKILL usually comes from the out-of-memory killer: look in dmesg on {process.host}, "
+            f"SIGKILL usually comes from the out-of-memory killer: look in dmesg on {words.host(process)}, "
             "and at the job's memory limit."
         )
     if status is not None and status > 0:
         return "code", "Find out why it gave up: its own output should say."
     return "unknown", (
-        f"Read the end of its output, and dmesg on {process.host}. "
+        f"Read the end of its output, and dmesg on {words.host(process)}. "
         "With PYTHONFAULTHANDLER=1 a native crash prints its Python line."
     )
 

@@ -18,10 +18,11 @@ class Durations:
             self.waited(rank, hold.op)
             for rank, held in graph.holds.items()
             for hold in held
-            if self._timed_out(rank, hold.op)
+            if graph.job.watched and self._timed_out(rank, hold.op)
         ]
-        self.timeout: float | None = max(timed_out, default=None)
-        """The length of a wait that torch gave up on, if there was one."""
+        logged = max((e.waited or 0.0 for p in graph.job.processes for e in p.events), default=0.0)
+        self.timeout: float | None = max(timed_out, default=logged or None)
+        """The length of a wait that torch gave up on, if there was one. Logs show no other durations."""
 
     def quiet(self, rank: int, threads: set[int] | None = None) -> float:
         process = self._graph.processes.get(rank)
@@ -29,6 +30,8 @@ class Durations:
         return min((known[thread] for thread in threads or {MAIN_THREAD} if thread in known), default=math.inf)
 
     def waited(self, rank: int, op: Op) -> float:
+        if not self._graph.job.watched:
+            return 0.0 if self.timeout is None else self.timeout
         standing = self._graph.standings[rank]
         until = op.ended_at if op.state is State.FAILED else standing.time if standing.fate is Fate.VICTIM else None
         if until is not None and op.called_at is not None:
@@ -46,6 +49,8 @@ class Durations:
 
     def patience(self, meetings: list[Meeting]) -> float:
         outcome = self._graph.job.outcome
+        if not self._graph.job.watched:
+            return 0.0
         if self.timeout is not None:
             return min(outcome.patience, self.timeout / 2)
         timeouts = [meeting.group.timeout for meeting in meetings if meeting.group.timeout]

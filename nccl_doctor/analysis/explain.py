@@ -31,6 +31,8 @@ class Explanation:
         """A side is making a group, or uses one that the other side has not made."""
         used = {op.call.group for op in self._ops}
         histories = self._graph.ledger.histories
+        if not self._graph.job.watched:  # Logs list only the groups that a rank has used.
+            return False
         if self._culprit_left or any(op.call.name == "init_process_group" for op in self._ops):
             return False
         return any(op.call.name == "new_group" for op in self._ops) or any(
@@ -93,7 +95,7 @@ class Explanation:
         rank = min(blame.culprits)
         op = self._stances[rank]
         if blame.errors:
-            then = "left the job" if op is None else f"went on to {op.call.name}"
+            then = "left the job" if op is None else f"went on to {op.call.name or 'a collective'}"
             return f"raised {blame.errors[rank].type} and {then}"
         if self._uneven is not None:
             if self._uneven.skipped is not None:
@@ -128,7 +130,7 @@ class Explanation:
         if self._conflict.form != "mismatch" or (len({c.name for c in calls}) > 1 and not self._conflict.has_p2p):
             return ""
         fields = {"dtype": "dtype", "numel": "shape", "reduce_op": "reduce op", "peer": "root"}
-        return next(word for name, word in fields.items() if len({getattr(c, name) for c in calls}) > 1)
+        return next((word for name, word in fields.items() if len({getattr(c, name) for c in calls} - {None}) > 1), "")
 
     def why(self) -> str:
         blame = self._blame
@@ -168,7 +170,7 @@ class Explanation:
         }
         sides = words.listed((f"{text} on {name_ranks(ranks)}" for ranks, text in words.grouped(said)), " and ")
         what = "message" if op.call.is_p2p else "collective"
-        return f"{what} #{op.seq} on {words.group(job.groups[op.call.group])} is {sides}"
+        return f"{what}{'' if op.aligned else f' #{op.seq}'} on {words.group(job.groups[op.call.group])} is {sides}"
 
     def _departure(self, rank: int) -> str:
         op, expected, _ = self._blame.departures[rank]

@@ -11,9 +11,10 @@ _COMMUNICATION = re.compile(
     r"|NCCL communicator was aborted|ncclRemoteError|ncclSystemError|remote process exited"
     r"|collective operation timeout|timed out in blocking wait|retrieving ncclUniqueId|Operation timed out"
     r"|Socket Timeout|wait timeout after|waiting for clients|client socket|server socket|Failed to recv"
-    r"|store based barrier|^Broken pipe"
+    r"|store based barrier|^Broken pipe|NCCL [Ee]rror(?!.*unhandled cuda error)|Address already in use"
+    r"|Barrier timed out|[Cc]oordination ?[Ss]ervice|stopped sending heartbeats|peer GPU memory|NCCL operation"
 )
-_TORCH_TYPES = ("RuntimeError", "DistError", "DistBackendError", "TimeoutError")
+_TORCH_TYPES = ("RuntimeError", "DistError", "DistBackendError", "TimeoutError", "XlaRuntimeError", "JaxRuntimeError")
 _ALWAYS = ("DistNetworkError", "DistStoreError")
 _TIMEOUT = re.compile(r"timed out|timeout|failed to pass monitoredBarrier", re.IGNORECASE)
 _CONTROL_FLOW = ("StopIteration", "GeneratorExit", "KeyboardInterrupt")
@@ -69,3 +70,7 @@ def is_aftermath(failure: Failure) -> bool:
 
 def points_at_machine(failure: Failure) -> bool:
     return bool(_HARDWARE.search(failure.message))
+
+
+def is_out_of_memory(failure: Failure) -> bool:
+    return failure.type == "OutOfMemoryError" or "out of memory" in failure.message

@@ -10,6 +10,7 @@ from ..model import MAIN_THREAD, Call, Group, Job, Op, State, Wait
 from . import backends
 from .completion import Completion
 from .fates import Fate, standings
+from .fates_in_logs import standings_in_logs
 from .holds import Hold, holds
 from .ledger import Ledger, Slot
 from .stacks import View
@@ -29,7 +30,13 @@ class Meeting:
     """Members that have not got as far as starting it."""
     free: list[int] = field(default_factory=list)
     """Those of `lacking` that nothing holds up."""
+    unheard: list[int] = field(default_factory=list)
+    """Those that would be `free`, had their logs shown anything of this group."""
     any_one_will_do: bool = False
+
+    @property
+    def is_aligned(self) -> bool:
+        return any(op.aligned for op in self.ops.values())
 
     @property
     def call(self) -> Call:
@@ -45,7 +52,12 @@ class Graph:
         self.job = job
         self.ledger = Ledger(job)
         self.processes = self.ledger.processes
-        self.standings = standings(self.processes, job.outcome.state == "interrupted")
+        self.standings = (
+            standings(self.processes, job.outcome.state == "interrupted") if job.watched else standings_in_logs(job)
+        )
+        self.has_timeout = any(event.kind == "timeout" for process in job.processes for event in process.events) or (
+            not job.watched and any(standing.fate is Fate.VICTIM for standing in self.standings.values())
+        )
         self.completion = Completion(self.ledger, self.standings)
         self.holds = {
             rank: holds(rank, process, self.standings[rank], self.completion)
@@ -76,6 +88,8 @@ class Graph:
     def is_settled(self, rank: int, op: Op) -> bool:
         """Whether the call was already there at the previous sample, or can no longer change."""
         process = self.processes[rank]
+        if not self.job.watched:
+            return self.has_timeout
         if op.state is State.FAILED or process.ending is not None:
             return True
         return len(process.samples) >= 2 and process.samples[-2].calls >= op.index
@@ -83,7 +97,7 @@ class Graph:
     def may_wait_unseen(self, rank: int) -> bool:
         """Without the Flight Recorder, a host that is blocked on its device may wait for any earlier call."""
         process = self.processes.get(rank)
-        if process is None or not process.ops or process.unresponsive:
+        if process is None or not process.ops or process.unresponsive or not self.job.watched:
             return False
         latest = process.ops[-1]
         unknown = backends.runs_ahead(latest.call) and latest in self.completion.assumed
@@ -122,29 +136,35 @@ class Graph:
     def _connect(self, meeting: Meeting) -> None:
         meeting.ops = self.ledger.ops(meeting.slot) | {r: hold.op for r, hold in meeting.waiting.items()}
         call = meeting.call
-        meeting.any_one_will_do = call.name == "recv" and call.peer is None
+        meeting.any_one_will_do = call.name == "recv" and call.peer is None and not backends.runs_ahead(call)
         meeting.lacking = self._lacking(meeting)
-        calls = (
-            list({op.call for op in meeting.ops.values()})
-            if not call.is_p2p
-            else [op.call for op in meeting.ops.values()]
-        )
-        if len({backends.signature(c) for c in calls}) > 1 and not call.is_creation:
-            meeting.mismatched = not backends.can_finish(calls)
+        sides = backends.sides(meeting.ops)
+        # Messages that were paired without their numbers may differ because they are different messages.
+        if len(sides) > 1 and not call.is_creation and not (call.is_p2p and meeting.is_aligned):
+            meeting.mismatched = not backends.can_finish(backends.representatives(sides))
         root_lacking = backends.is_rooted(call) and call.peer in meeting.lacking
         for rank in meeting.lacking:
             held = self._holding(rank, meeting)
+            heard = self._is_heard(rank, meeting)
             if not held:
-                meeting.free.append(rank)
+                (meeting.free if heard else meeting.unheard).append(rank)
             elif not meeting.mismatched and not (root_lacking and rank != call.peer):
                 for hold in held:
-                    firm = hold.firm and not meeting.any_one_will_do and self._needs_device(meeting, hold)
+                    firm = hold.firm and heard and not meeting.any_one_will_do and self._needs_device(meeting, hold)
                     target = self.meeting(rank, hold.op)
                     meeting.edges.setdefault(target, {})[rank] = hold._replace(firm=firm)
         if meeting.any_one_will_do and meeting.free:
             meeting.edges.clear()
         if not meeting.lacking and not meeting.mismatched and backends.runs_ahead(call):
             self._connect_to_older(meeting)
+
+    def _is_heard(self, rank: int, meeting: Meeting) -> bool:
+        if self.job.watched:
+            return True
+        process = self.processes.get(rank)
+        if process is None or process.basis != "fragments":
+            return process is not None
+        return meeting.slot.channel in self.ledger.histories[rank].channels
 
     def _lacking(self, meeting: Meeting) -> list[int]:
         slot = meeting.slot

@@ -22,6 +22,8 @@ class Hold(NamedTuple):
 
 
 def holds(rank: int, process: Process, standing: Standing, completion: Completion) -> list[Hold]:
+    if process.basis in ("dump", "fragments"):
+        return _without_waits(rank, process, completion)
     unfinished = list(completion.unfinished[rank])
     failed = [op for op in unfinished if op.state is State.FAILED]
     if failed:  # What it called after its first error is clean-up.
@@ -50,6 +52,19 @@ def holds(rank: int, process: Process, standing: Standing, completion: Completio
             firm = any(hold.firm for hold in behind) and not completion.needs_no_peer(rank, op)
             found.append(Hold(op, firm, any(hold.on_host for hold in behind)))
     return sorted(found, key=lambda hold: hold.op.index)
+
+
+def _without_waits(rank: int, process: Process, completion: Completion) -> list[Hold]:
+    """No wait is on record. The rank is taken to stand at its oldest operation that nothing has overtaken."""
+    started = completion.startable(rank)
+    oldest = next((op for op in started if op.wait is not Wait.OVERTAKEN), None)
+    work = [op for op in started if op is oldest or (oldest and op.batch is not None and op.batch == oldest.batch)]
+    if process.basis == "fragments" and len(started) > 1:
+        work = []  # Timeouts do not show which was called first.
+    # A batch is unfinished as a whole, so without their numbers it is not known which of its messages are.
+    if len({op.call.peer for op in work}) > 1 and any(op.aligned for op in work):
+        work = []
+    return [Hold(op, op in work, op.state is State.CALLED or not backends.runs_ahead(op.call)) for op in started]
 
 
 def _on_device(op: Op, view: View, standing: Standing) -> Hold | None:

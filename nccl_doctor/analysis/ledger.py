@@ -56,7 +56,7 @@ class Ledger:
     def slot(self, rank: int, op: Op) -> Slot:
         if op.call.is_creation:
             return Slot(channel(rank, op.call), 0)
-        return Slot(channel(rank, op.call), op.seq or -op.index)
+        return Slot(channel(rank, op.call), op.seq or -(op.index + (rank << 40)))
 
     def members(self, slot: Slot) -> Sequence[int]:
         key = slot.channel

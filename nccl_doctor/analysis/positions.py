@@ -6,7 +6,7 @@ from ..model import Frame, Position, State
 from . import words
 from .fates import Fate, exit_status
 from .graph import Graph
-from .stacks import View, gil_holder, place
+from .stacks import View, distributed_call, gil_holder, place
 
 
 def now(graph: Graph, rank: int) -> Frame | None:
@@ -52,7 +52,10 @@ def _describe(graph: Graph, rank: int) -> tuple[str, Frame | None]:
     if held and standing.fate is not Fate.CRASHED:
         op = held[0].op
         failed = op.state is State.FAILED or standing.fate is Fate.VICTIM
-        return "failed in " * failed + words.operation(op, graph.job), place(op.call.path) or frame
+        timed_out = any(event.kind == "timeout" for event in process.events)
+        return ("timed out in " if timed_out else "failed in " * failed) + words.operation(op, graph.job), place(
+            op.call.path
+        ) or frame
     last_seen = "" if standing.exit is not None and standing.exit.path else ", last seen at"
     if standing.fate is Fate.FINISHED:
         return (
@@ -60,13 +63,20 @@ def _describe(graph: Graph, rank: int) -> tuple[str, Frame | None]:
             frame if not last_seen else None,
         )
     if standing.fate is Fate.VICTIM:
-        return "lost its peers", frame
+        inside = standing.error is not None and distributed_call(standing.error.frames)
+        return (f"failed in {inside}" if inside else "lost its peers" if standing.error else "timed out"), frame
     view = View(process)
     if process.ending is not None and not (standing.fate is Fate.ENDED and view.frames):
+        if process.ending.imposed:
+            return "ended by its launcher", frame
         text = words.ending(exit_status(process)).removeprefix("was ")
         return text + (last_seen if frame else ""), frame
     if gil_holder(process) is not None:
         return "holding the GIL", frame
     if view.is_in_loader:
         return "waiting for its DataLoader", frame
+    if not graph.job.watched and (inside := distributed_call(view.frames)):
+        return f"in {inside}", frame
+    if process.basis == "fragments" and not process.ops:
+        return ("running" if view.stacks else "not heard waiting"), frame
     return "in no collective" if process.joined else "has not joined", frame

@@ -17,6 +17,8 @@ class Root:
     sites: list[Site] = field(default_factory=list)
     """Places of interest besides where each blamed rank now stands."""
     is_absence: bool = False
+    leads: bool = False
+    """It is as sure a cause as one that names a culprit."""
 
 
 def sites(rank: int, frame: Frame | None, role: Role) -> list[Site]:

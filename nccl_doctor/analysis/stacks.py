@@ -1,7 +1,7 @@
 """Reads samples: where a rank stands, and whether it moves."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ..model import MAIN_THREAD, Frame, Process, Sample, Stack
 
@@ -26,6 +26,12 @@ def loops(path: Iterable[Frame]) -> frozenset[tuple[str, int]] | None:
     """The loops that a call path is inside; None if that is not known."""
     known = [frame for frame in path if frame.loops is not None]
     return frozenset((frame.file, line) for frame in known for line in frame.loops or ()) if known else None
+
+
+def distributed_call(frames: Sequence[Frame]) -> str:
+    """The function of torch.distributed that these frames are inside, or nothing."""
+    inside = [f.function for f in frames if f.file.endswith("distributed_c10d.py") and f.function != "wrapper"]
+    return inside[-1] if inside else ""
 
 
 def stack_of(sample: Sample, thread: int = MAIN_THREAD) -> Stack | None:

@@ -1,55 +1,12 @@
 """Stalls in which all members have called alike, or nothing is pending at all."""
 
-from ..model import Finding, Op, State, name_ranks
-from . import backends, words
+from ..model import Finding, name_ranks
+from . import words
 from .durations import Durations
 from .fates import Fate
-from .graph import Graph, Meeting
+from .graph import Graph
 from .root import Root
 from .stacks import View
-
-
-def device_stalls(graph: Graph, durations: Durations, excused: set[int]) -> list[Root]:
-    """A rank's oldest unfinished operation is one that its peers have finished."""
-    stalled: dict[int, Meeting] = {}
-    for meeting in graph.in_flight():
-        rank, hold = next(iter(meeting.waiting.items()))
-        if rank not in excused and backends.runs_ahead(hold.op.call) and _is_last(graph, rank, hold.op):
-            stalled[rank] = meeting
-    if not stalled:
-        return []
-    meetings = list(stalled.values())
-    paused = max(durations.longest(meeting) for meeting in meetings)
-    rank = min(stalled)
-    operation = words.operation(stalled[rank].waiting[rank].op, graph.job, details=False)
-    hosts = ", ".join(sorted({graph.processes[rank].host for rank in stalled}))
-    finding = Finding(
-        "device-stall",
-        "likely",
-        f"Stall: the device of {words.who(stalled, graph.processes)} has stopped.",
-        sorted(stalled),
-        cause="machine",
-        why=f"Rank {rank} enqueued {operation} and has not finished it in {words.seconds(paused)}. Its peers have.",
-        fix=f"Check the GPUs of {hosts} (nvidia-smi -q, Xid lines in dmesg). If they are sound, suspect a kernel.",
-    )
-    return [Root(finding, meetings, paused, durations.patience(meetings) - paused)]
-
-
-def _is_last(graph: Graph, rank: int, op: Op) -> bool:
-    completion = graph.completion
-    unfinished = list(completion.unfinished[rank])
-    work = [other for other in unfinished if other is op or (op.batch is not None and other.batch == op.batch)]
-    if op not in completion.certain or op.state is State.CALLED or unfinished[0] is not work[0]:
-        return False
-    for part in work:
-        slot = graph.ledger.slot(rank, part)
-        for peer in set(graph.ledger.members(slot)) - {rank}:
-            theirs = graph.ledger.op(peer, slot)
-            if not graph.ledger.has_called(peer, slot):
-                return False
-            if theirs is not None and (theirs in completion.assumed or not completion.is_finished(peer, theirs)):
-                return False
-    return len(graph.ledger.members(graph.ledger.slot(rank, op))) > 1
 
 
 def agreed(graph: Graph, durations: Durations) -> list[Root]:

@@ -3,8 +3,10 @@
 from msgspec.structs import replace
 
 from ..model import Assessment, Job, Kind, Verdict, name_ranks
-from . import deaths, setup, unexplained, words
+from . import deaths, postmortem, setup, unexplained, words
 from .absences import absences
+from .citations import cited
+from .devices import device_stalls
 from .disputes import disputes, doubtful_disputes
 from .durations import Durations
 from .fates import Fate, exit_status
@@ -40,6 +42,8 @@ def assess_all(jobs: list[Job]) -> Assessment:
 def assess(job: Job) -> Assessment:
     graph = Graph(job)
     finished = all(standing.fate is Fate.FINISHED for standing in graph.standings.values())
+    if not job.watched:
+        return Assessment(_from_logs(graph))
     roots = [] if finished and job.outcome.state == "exited" and not job.outcome.status else _roots(graph)
     due = [root for root in roots if root.due_in <= 0]
     paused = max((root.paused for root in roots if root.meetings), default=0.0)
@@ -50,6 +54,12 @@ def assess(job: Job) -> Assessment:
     slow = [root for root in roots if root.due_in > 0 and root.is_absence and root.paused >= NOTICEABLE]
     silent = not waits and due[0].finding.kind == "inconclusive"
     return Assessment(_verdict(graph, due, slow), waits, paused, due_in, silent)
+
+
+def _from_logs(graph: Graph) -> Verdict:
+    roots = postmortem.roots(graph)
+    verdict = _verdict(graph, roots, []) if roots else postmortem.nothing_found(graph)
+    return postmortem.without_ranks(verdict, graph) if graph.job.provisional else verdict
 
 
 def _roots(graph: Graph) -> list[Root]:
@@ -64,7 +74,7 @@ def _roots(graph: Graph) -> list[Root]:
     leaving = {rank for rank, s in graph.standings.items() if crashed and s.fate is Fate.FINISHED}
     roots += disputes(graph, durations, crashed | leaving)
     named = _named(roots)
-    roots += unexplained.device_stalls(graph, durations, named) + absences(graph, durations, named)
+    roots += device_stalls(graph, durations, named) + absences(graph, durations, named)
     if graph.job.outcome.state != "running":  # Nothing more will come due.
         roots = roots if any(root.due_in <= 0 for root in roots) else []
     return (
@@ -81,8 +91,8 @@ def _named(roots: list[Root]) -> set[int]:
 
 
 def _verdict(graph: Graph, due: list[Root], slow: list[Root]) -> Verdict:
-    due.sort(key=lambda root: (not root.finding.culprits, PRECEDENCE.index(root.finding.kind)))
-    findings = [root.finding for root in due]
+    due.sort(key=lambda root: (not (root.leads or root.finding.culprits), PRECEDENCE.index(root.finding.kind)))
+    findings = [cited(graph, root) for root in due]
     main = findings[0]
     culprits = {rank for finding in findings for rank in finding.culprits}
     also = {rank for root in slow for rank in root.finding.culprits} - culprits
@@ -90,6 +100,8 @@ def _verdict(graph: Graph, due: list[Root], slow: list[Root]) -> Verdict:
     heard = [rank for rank in (*sorted(culprits), *sorted(suspects)) if rank in graph.processes]
     found = [site for rank in heard for site in sites(rank, now(graph, rank), "now")]
     found += [site for root in due for site in root.sites]
+    hosts = {graph.processes[rank].host for rank in heard if rank in culprits or not culprits}
+    hosts.update(host for finding in findings for host in finding.hosts)
     distinct = {(site.rank, site.file, site.line): site for site in reversed(found)}
     notes = [words.sentence(f"{words.verb(also, 'is', 'are')} absent too, but may only be slow")] if also else []
     return Verdict(
@@ -98,7 +110,7 @@ def _verdict(graph: Graph, due: list[Root], slow: list[Root]) -> Verdict:
         summary=main.summary,
         culprits=sorted(culprits),
         suspects=sorted(suspects),
-        hosts=sorted({graph.processes[rank].host for rank in heard if rank in culprits or not culprits}),
+        hosts=sorted(hosts - {""}),
         cause=main.cause,
         sites=[site for site in dict.fromkeys(found) if distinct[site.rank, site.file, site.line] == site],
         why=main.why,

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Iterable
 from itertools import islice
 
-from ..model import Call, Failure, Frame, Group, Job, Op, Process, format_ranks, name_ranks
+from ..model import COMMUNICATOR_SETUP, Call, Failure, Frame, Group, Job, Op, Process, format_ranks, name_ranks
 
 MAX_LISTED = 4
 
@@ -27,7 +27,22 @@ def verb(ranks: Iterable[int], one: str, several: str) -> str:
 def who(ranks: Iterable[int], processes: dict[int, Process]) -> str:
     distinct = set(ranks)
     process = processes.get(next(iter(distinct))) if len(distinct) == 1 else None
-    return name_ranks(distinct) + (f" (node {process.host}, pid {process.pid})" if process else "")
+    known = [f"node {process.host}" * bool(process.host), f"pid {process.pid}" * bool(process.pid)] if process else []
+    return name_ranks(distinct) + (f" ({', '.join(filter(None, known))})" if any(known) else "")
+
+
+def nameless(process: Process) -> str:
+    """A process whose rank is not known."""
+    return (f"pid {process.pid}" if process.pid else "a process") + (f" on {process.host}" if process.host else "")
+
+
+def host(process: Process | None) -> str:
+    return process.host if process is not None and process.host else "its node"
+
+
+def lasting(duration: float, before: str = " ") -> str:
+    """Nothing for a duration that is not known."""
+    return before + seconds(duration) if duration else ""
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -41,7 +56,8 @@ def seconds(duration: float) -> str:
 def group(of: Group) -> str:
     if of.desc == "world":
         return "world"
-    return f"group {of.desc or of.name[:8]} [{format_ranks(of.ranks)}]"
+    members = format_ranks(of.ranks) + ",..." * of.partial
+    return f"group {name} [{members}]" if (name := of.desc or of.name[:8]) else f"a group [{members}]"
 
 
 def operation(op: Op, job: Job, details: bool = True) -> str:
@@ -50,17 +66,21 @@ def operation(op: Op, job: Job, details: bool = True) -> str:
         return call.name
     if call.name == "new_group":
         return f"new_group #{of.name[:8]} of [{format_ranks(of.ranks)}]"
-    text = call.name + (f" #{op.seq}" if op.seq else "")
-    if call.is_p2p:
+    numbered = op.seq and not op.aligned and call.name != COMMUNICATOR_SETUP
+    text = (call.name or "collective") + (f" #{op.seq}" if numbered else "")
+    if call.is_p2p and (call.peer is not None or call.backend != "nccl"):
         peer = "any rank" if call.peer is None else f"rank {call.peer}"
         text += f" {'to' if call.name == 'send' else 'from'} {peer}"
         text += f", {call.lane}," if call.lane.startswith("tag") else ""
     text += f" on {group(of)}"
-    return f"{text}, {arguments(call)}" if details and call.dtype and "barrier" not in call.name else text
+    return f"{text}, {arguments(call)}" if details and arguments(call) and "barrier" not in call.name else text
 
 
 def arguments(call: Call) -> str:
-    text = f"{call.dtype}{list(call.shape) if call.shape is not None else [call.numel]}"
+    if call.dtype is None:
+        return "" if call.numel is None else count(call.numel, "element")
+    size = list(call.shape) if call.shape is not None else [call.numel] if call.numel is not None else ""
+    text = f"{call.dtype}{size}"
     text += f", {call.reduce_op}" if call.reduce_op not in (None, "sum") else ""
     return text + (f", root {call.peer}" if call.peer is not None and not call.is_p2p else "")
 

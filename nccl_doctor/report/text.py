@@ -9,10 +9,11 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
-from ..model import Position, Verdict, name_ranks
+from ..model import Attempt, Position, Verdict, name_ranks
 
 MAX_ROWS = 12
 MAX_FINDINGS = 4
+MAX_CITED = 4
 LABEL = 9
 WIDTH = 110
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -38,15 +39,31 @@ def render(verdict: Verdict, more: str = "", width: int = WIDTH) -> Text:
         entries.append(("Also", f"{finding.summary} {finding.why}"))
     if len(verdict.findings) > MAX_FINDINGS:
         entries.append(("Also", f"{len(verdict.findings) - MAX_FINDINGS} more findings are in verdict.json."))
+    if cited := [citation for finding in verdict.findings[:1] for citation in finding.evidence]:
+        entries.append(("Evidence", ", ".join(map(str, cited[:MAX_CITED]))))
     entries += [("Note", note) for note in verdict.notes]
     for label, body in entries:
-        for number, line in enumerate(textwrap.wrap(plain(body), width - LABEL, break_on_hyphens=False)):
+        for number, line in enumerate(
+            textwrap.wrap(plain(body), width - LABEL, break_on_hyphens=False, break_long_words=False)
+        ):
             lines.append(Text.assemble(((label if number == 0 else "").ljust(LABEL), "bold"), line))
     if verdict.kind != "healthy":
         lines.append(Text.assemble(("Verdict".ljust(LABEL), "bold"), f"{verdict.kind} ({verdict.confidence})"))
+    if verdict.attempts:
+        lines += [Text(), *_attempts(verdict.attempts)]
     if more:
         lines.append(Text.assemble(("More".ljust(LABEL), "bold"), plain(more)))
     return Text("\n").join(lines)
+
+
+def _attempts(attempts: list[Attempt]) -> list[Text]:
+    chosen = next(attempt for attempt in attempts if attempt.chosen)
+    lines = [Text(f"This is attempt {chosen.number} of {len(attempts)}. Choose another with --attempt N.", "bold")]
+    shown = [attempt for attempt in attempts if attempt.chosen or attempt.number > len(attempts) - MAX_ROWS]
+    for attempt in shown:
+        mark = "*" if attempt.chosen else " "
+        lines.append(Text(plain(f"{mark} {attempt.number:<3} {attempt.kind:<19}  {attempt.name}")))
+    return lines
 
 
 def _table(positions: list[Position]) -> list[Text]:

@@ -68,9 +68,9 @@ def attempts(logs: dict[str, list[Fact]], dumps: list[Dump]) -> list[Bundle]:
     local = [
         (from_end, bundle)
         for pieces in by_folder.values()
-        for from_end, bundle in enumerate(_cluster(piece for _, piece in sorted(pieces[::-1], key=lambda p: p[0])))
+        for from_end, bundle in enumerate(_cluster(_latest_first(pieces)))
     ]
-    bundles = _in_order(_cluster(bundle for _, bundle in sorted(local[::-1], key=lambda pair: pair[0])))
+    bundles = _in_order(_cluster(_latest_first(local)))
     for found in reversed(dump_sets(dumps)):
         piece = _dump_piece(found)
         free = [b for b in reversed(bundles) if not b.dumps and _same_tags(b, piece) and agrees_with(found, b.facts)]
@@ -84,6 +84,11 @@ def attempts(logs: dict[str, list[Fact]], dumps: list[Dump]) -> list[Bundle]:
         order = {name: at for at, name in enumerate(sorted(bundle.files, key=natural))}
         bundle.facts.sort(key=lambda fact: (order[fact.who.file], fact.line))
     return _in_order(bundles)
+
+
+def _latest_first(pieces: list[tuple[int, Bundle]]) -> list[Bundle]:
+    """Each comes with how many attempts follow it."""
+    return [pieces[at][1] for at in sorted(range(len(pieces)), key=lambda at: (pieces[at][0], -at))]
 
 
 def _cluster(pieces: Iterable[Bundle]) -> list[Bundle]:

@@ -53,8 +53,8 @@ def _works(facts: list[Fact], roster: Roster) -> list[_Work]:
             latest[rank].path = what.frames
         elif isinstance(what, Claim):
             mark = None if what.own is None else GroupMark(what.own)
-            work = latest.get(rank) if what.complete else None
-            work = work or found.setdefault((rank, "claims"), _Work(rank, fact.cited, mark))
+            timed_out = latest.get(rank) if what.complete else None
+            work = timed_out or found.setdefault((rank, "claims"), _Work(rank, fact.cited, mark))
             work.claims.append((what, fact.cited))
     return list(found.values())
 

@@ -65,7 +65,7 @@ def _numbered(files: list[str]) -> dict[str, int]:
     for pattern, alike in series.items():
         rows = [names.numbers(name) for name in alike]
         varying = [column for column in zip(*rows, strict=False) if len(set(column)) > 1]
-        if len(varying) == 1 and not any(word in names.base(pattern).lower() for word in _NOT_RANKS):
-            if sorted(varying[0]) == list(range(len(alike))):
-                found.update(zip(alike, varying[0], strict=True))
+        counts_up = len(varying) == 1 and sorted(varying[0]) == list(range(len(alike)))
+        if counts_up and not any(word in names.base(pattern).lower() for word in _NOT_RANKS):
+            found.update(zip(alike, varying[0], strict=True))
     return found

@@ -69,7 +69,7 @@ class _Attempt:
             return self._differs(at, ("pid", who.rank), who.pid) if who.rank is not None and who.pid else None
         if isinstance(what, NcclLog):
             first = next((c for c in what.communicators if c.started), None)
-            return first and self._differs(at, (who.host, first.bus, first.rank, first.size), who.pid)
+            return self._differs(at, (who.host, first.bus, first.rank, first.size), who.pid) if first else None
         if isinstance(what, Timeout) or (isinstance(what, Raised) and what.uncaught and who.rank is not None):
             return self._spoke_again(at, fact)
         return None

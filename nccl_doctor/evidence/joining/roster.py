@@ -181,10 +181,9 @@ class Roster:
                 return False
             if holders.setdefault(mark.rank, (who.task, who.host, who.local)) != (who.task, who.host, who.local):
                 return False
-            if who.local is not None and (who.task is not None or who.host):
-                if offsets.setdefault(self._node(who), mark.rank - who.local) != mark.rank - who.local:
-                    return False
-            if (who.local or 0) > mark.rank:
+            offset = mark.rank - (who.local or 0)
+            on_known_node = who.local is not None and (who.task is not None or who.host)
+            if offset < 0 or (on_known_node and offsets.setdefault(self._node(who), offset) != offset):
                 return False
             groups |= {mark.number} - {None}
         return len(groups) <= 1

@@ -1,0 +1,95 @@
+"""Roots whose device has stopped: they enqueued an operation, their peers finished it, and they did not."""
+
+from ..model import Finding, Op, State, Wait
+from . import backends, words
+from .durations import Durations
+from .graph import Graph, Meeting
+from .root import Root
+
+
+def device_stalls(graph: Graph, durations: Durations, excused: set[int]) -> list[Root]:
+    stalled: dict[int, Meeting] = {}
+    doubted: dict[int, Meeting] = {}
+    for meeting in graph.meetings.values():
+        if not _is_left_behind(graph, meeting):
+            continue
+        # A device that stops inside a ring also holds up the neighbour that it should pass data to.
+        sure = len(meeting.waiting) == 1 and not meeting.group.guessed and _peers_finished(graph, meeting)
+        for rank in meeting.waiting.keys() - excused:
+            (stalled if sure else doubted).setdefault(rank, meeting)
+    if stalled:
+        return [_root(graph, durations, stalled, True)]
+    return [_root(graph, durations, doubted, False)] if doubted and not graph.job.watched and not excused else []
+
+
+def _root(graph: Graph, durations: Durations, stalled: dict[int, Meeting], sure: bool) -> Root:
+    meetings = list(stalled.values())
+    paused = max(durations.longest(meeting) for meeting in meetings)
+    rank = min(stalled)
+    operation = words.operation(stalled[rank].waiting[rank].op, graph.job, details=False)
+    hosts = ", ".join(sorted({words.host(graph.processes[rank]) for rank in stalled}))
+    devices = "device" if len(stalled) == 1 else "devices"
+    stopped = ("has" if len(stalled) == 1 else "have") if sure else "may have"
+    finding = Finding(
+        "device-stall",
+        "likely" if sure else "unknown",
+        f"Stall: the {devices} of {words.who(stalled, graph.processes)} {stopped} stopped.",
+        sorted(stalled) if sure else [],
+        [] if sure else sorted(stalled),
+        "machine" if sure else "unknown",
+        f"Rank {rank} enqueued {operation} and has not finished it{words.lasting(paused, ' in ')}. "
+        + ("Its peers have." if sure else "Its peers have gone past it."),
+        f"Check the GPUs of {hosts} (nvidia-smi -q, Xid lines in dmesg). If they are sound, suspect a kernel.",
+    )
+    return Root(finding, meetings, paused, durations.patience(meetings) - paused)
+
+
+def _is_left_behind(graph: Graph, meeting: Meeting) -> bool:
+    """Whether the few that wait here do so in their oldest work, which the other members are past."""
+    if meeting.mismatched or meeting.slot.seq <= 0 or not backends.runs_ahead(meeting.call):
+        return False
+    unheard = [rank for rank in meeting.lacking if rank not in graph.processes]
+    if len(unheard) < len(meeting.lacking) or (unheard and (graph.job.watched or backends.is_rooted(meeting.call))):
+        return False
+    if len(meeting.waiting) * 2 > len(graph.ledger.members(meeting.slot)) - len(unheard):
+        return False
+    stuck = meeting.waiting.keys() | unheard
+    return all(_is_last(graph, rank, hold.op, stuck) for rank, hold in meeting.waiting.items())
+
+
+def _is_last(graph: Graph, rank: int, op: Op, stuck: set[int]) -> bool:
+    completion = graph.completion
+    unfinished = list(completion.unfinished[rank])
+    work = [other for other in unfinished if other is op or (op.batch is not None and other.batch == op.batch)]
+    if op not in completion.certain or op.state is State.CALLED or op.aligned:
+        return False
+    # An older operation may be what holds this one back. In a dump, one that has been overtaken is not.
+    if any(other is not op and other.index < work[0].index and not _is_overtaken(other) for other in unfinished):
+        return False
+    for part in work:
+        slot = graph.ledger.slot(rank, part)
+        for peer in set(graph.ledger.members(slot)) - (stuck if part is op else {rank}):
+            theirs = graph.ledger.op(peer, slot)
+            if not graph.ledger.has_called(peer, slot):
+                return False
+            if theirs is None and any(backends.channel(peer, o.call) == slot.channel and (o.seq or 0) < slot.seq
+                                      for o in completion.unfinished[peer]):  # fmt: skip
+                return False
+            if theirs is not None and (theirs in completion.assumed or not completion.is_finished(peer, theirs)):
+                return False
+    return True
+
+
+def _is_overtaken(op: Op) -> bool:
+    return op.wait is Wait.OVERTAKEN
+
+
+def _peers_finished(graph: Graph, meeting: Meeting) -> bool:
+    """A timeout in a later operation does not prove that this one finished. A counter does."""
+    for rank in graph.ledger.members(meeting.slot):
+        process = graph.processes.get(rank)
+        if process is not None and process.basis == "fragments" and rank not in meeting.waiting:
+            numbered = graph.ledger.histories[rank].channels.get(meeting.slot.channel, {})
+            if not any(seq >= meeting.slot.seq and op.state is State.COMPLETED for seq, op in numbered.items()):
+                return False
+    return True

@@ -1,0 +1,77 @@
+"""Tries the explanations from the surest to the weakest. A weaker one is mostly the echo of a surer one."""
+
+from ...model import Verdict
+from .. import deaths, setup
+from ..absences import absences
+from ..devices import device_stalls
+from ..disputes import disputes, doubtful_disputes
+from ..durations import Durations
+from ..graph import Graph
+from ..positions import positions
+from ..root import Root
+from . import launches, leftovers, links, machines, places, silence, startup
+
+
+def roots(graph: Graph) -> list[Root]:
+    if graph.job.outcome.state == "exited" and not graph.meetings:
+        return []
+    durations = Durations(graph)
+    crashed = deaths.crashed_ranks(graph, durations)
+    found = startup.wrong_settings(graph)
+    if found:
+        return found
+    found = machines.deaths(graph, durations, crashed) or machines.nameless_crashes(graph)
+    if found:
+        return found + _named(disputes(graph, durations, _culprits(found)))
+    stalled = setup.group_order(graph, durations) or disputes(graph, durations, set())
+    stalled += device_stalls(graph, durations, _culprits(stalled))
+    stalled += absences(graph, durations, _culprits(stalled))
+    if network := links.link_errors(graph):
+        return network + [root for root in _named(stalled) if root.finding.kind != "missing-rank"]
+    if _named(stalled):
+        return stalled
+    weaker = [
+        machines.unresponsive(graph),
+        silence.named_absentees(graph),
+        launches.laggards(graph),
+        places.odd_ones_out(graph),
+    ]
+    disputed = any(not root.is_absence and root.finding.kind != "device-stall" for root in stalled)
+    weaker += [] if disputed else [silence.silent_ranks(graph, {r for root in stalled for r in root.finding.suspects})]
+    return (
+        next((_named(some) for some in weaker if _named(some)), None)
+        or machines.troubled_hosts(graph)
+        or (stalled if disputed else leftovers.ahead_of_the_rest(graph) or stalled)
+        or leftovers.unplaced_mismatch(graph)
+        or startup.unmet(graph)
+        or next((some for some in weaker if some), None)
+        or doubtful_disputes(graph, durations)
+        or leftovers.unexplained(graph)
+    )
+
+
+def _named(found: list[Root]) -> list[Root]:
+    return [root for root in found if root.finding.culprits]
+
+
+def _culprits(found: list[Root]) -> set[int]:
+    return {rank for root in found for rank in root.finding.culprits}
+
+
+def nothing_found(graph: Graph) -> Verdict:
+    job = graph.job
+    if job.outcome.state == "exited":
+        dumped = any(process.basis == "dump" for process in job.processes)
+        summary = "Healthy: no rank's dump holds unfinished work." if dumped else "Healthy: the job finished."
+        return Verdict(kind="healthy", confidence="likely", summary=summary, notes=list(job.notes))
+    if launches.is_advancing(graph):
+        summary = "Healthy: every rank launched more collectives between the RAS reports."
+        return Verdict(kind="healthy", confidence="likely", summary=summary, notes=list(job.notes))
+    return Verdict(
+        kind="inconclusive",
+        confidence="unknown",
+        summary="The evidence shows no fault, and does not show that the job finished.",
+        fix=leftovers.MORE_EVIDENCE,
+        positions=positions(graph, set(), set()) if any(p.ops or p.samples for p in job.processes) else [],
+        notes=list(job.notes),
+    )

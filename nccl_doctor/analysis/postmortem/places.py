@@ -1,0 +1,150 @@
+"""Compares ranks by their stacks alone, whether sampled or in a traceback.
+
+On NCCL a waiting rank stands at any later call that needs its device, so most places prove nothing.
+"""
+
+import re
+from collections import Counter
+from typing import Literal, NamedTuple
+
+from ...model import Finding, Frame, Kind, Process, name_ranks
+from .. import words
+from ..fates import Fate
+from ..graph import Graph
+from ..root import Root
+from ..stacks import View, distributed_call, place, stack_of
+
+_AWAITS_DEVICE = re.compile(r"synchronize|_engine_run_backward|backward|block_until_ready|wait_tensor|_str|__format__")
+_READS_DEVICE = re.compile(r"\.(item|cpu|tolist|numpy|nonzero|wait)\(|synchronize\(|\.backward\(")
+_ON_THE_HOST = re.compile(r"/utils/data/|torch/serialization|torch/_inductor/|cpp_extension|file_baton|^<frozen import")
+_HOST_SOURCE = re.compile(r"\bsleep\(|\binput\(|\bopen\(|\.acquire\(")
+_MESSAGES = ("send", "recv", "isend", "irecv", "batch_isend_irecv", "send_object_list", "recv_object_list")
+_ALIASES = {"all_gather_into_tensor": "all_gather", "reduce_scatter_tensor": "reduce_scatter"}
+
+
+class Spot(NamedTuple):
+    state: Literal["waiting", "elsewhere", "unclear"]
+    call: str
+    frame: Frame | None
+
+
+def _spot(graph: Graph, rank: int) -> Spot | None:
+    process, standing = graph.processes[rank], graph.standings[rank]
+    if standing.fate is Fate.VICTIM or graph.holds[rank]:
+        frames = standing.error.frames if standing.error is not None else ()
+        return Spot("waiting", _call(frames), place(frames))
+    frames = View(process).frames
+    if not frames:
+        return None
+    state: Literal["waiting", "elsewhere", "unclear"] = "unclear"
+    if _call(frames) or _awaits_device(frames[0]) or _side_thread_waits(process):
+        state = "waiting"
+    elif _is_on_the_host(process, frames):
+        state = "elsewhere"
+    return Spot(state, _call(frames), place(frames))
+
+
+def _call(frames: tuple[Frame, ...]) -> str:
+    name = distributed_call(frames)
+    return _ALIASES.get(name, name)
+
+
+def _awaits_device(top: Frame) -> bool:
+    return bool(_AWAITS_DEVICE.search(top.function) if top.origin == "runtime" else _READS_DEVICE.search(top.source))
+
+
+def _side_thread_waits(process: Process) -> bool:
+    """Under Ray and in backward passes, it is not the main thread that makes the call."""
+    return any(distributed_call(stack.frames) for stack in process.samples[-1].stacks)
+
+
+def _is_on_the_host(process: Process, frames: tuple[Frame, ...]) -> bool:
+    top, stack = frames[0], stack_of(process.samples[-1])
+    in_standard_library = top.origin == "runtime" and not re.search(r"torch|jax", top.file)
+    if in_standard_library or _HOST_SOURCE.search(top.source) or any(_ON_THE_HOST.search(f.file) for f in frames):
+        return True
+    # A thread that waits for its device spins, and has let go of the GIL.
+    return stack is not None and top.origin != "runtime" and (stack.active is False or stack.holds_gil)
+
+
+def odd_ones_out(graph: Graph) -> list[Root]:
+    spots = {rank: spot for rank in graph.processes if (spot := _spot(graph, rank)) is not None}
+    if len(spots) < 2 or not any(spot.frame for spot in spots.values()):
+        return []
+    (usual, count), *_ = Counter(spots.values()).most_common(1)
+    odd = {rank for rank, spot in spots.items() if spot != usual}
+    everyone = len(spots) == graph.job.world_size
+    waiting = {rank for rank, spot in spots.items() if spot.state == "waiting"}
+    elsewhere = {rank for rank, spot in spots.items() if spot.state == "elsewhere"}
+    if elsewhere and (waiting or (usual.state == "unclear" and count > len(odd))):
+        few = len(elsewhere) * 2 < len(spots) or (len(spots) == 2 and everyone and bool(waiting))
+        return [_missing(graph, spots, elsewhere, few)]
+    calls = Counter(spot.call for spot in spots.values() if spot.call)
+    unclear = spots.keys() - waiting - elsewhere
+    if len(calls) == 1 and usual.call and 0 < len(unclear) < count:
+        # With the others blocked in the call itself, a rank that had made it would be there too.
+        return [_missing(graph, spots, unclear, everyone and len(odd) == 1)]
+    if len(calls) > 1 and not calls.keys() & {*_MESSAGES, "init_process_group"} and not graph.meetings:
+        return [_mismatch(graph, spots, calls, everyone)]
+    if everyone and calls.total() == len(spots) and calls.keys() <= set(_MESSAGES) and len(calls) == 1:
+        return [_unanswered(spots, next(iter(calls)))]
+    return []
+
+
+def _where(spots: dict[int, Spot]) -> str:
+    said = {rank: (f"in {spot.call}" if spot.call else "") + words.at(spot.frame) for rank, spot in spots.items()}
+    return words.sentence(
+        words.listed(f"{words.verb(r, 'is', 'are')} {text.strip() or 'waiting'}" for r, text in words.grouped(said))
+    )
+
+
+def _missing(graph: Graph, spots: dict[int, Spot], ranks: set[int], sure: bool) -> Root:
+    calls = {spot.call for spot in spots.values() if spot.call}
+    kind: Kind = "rendezvous" if calls == {"init_process_group"} else "missing-rank"
+    in_loader = any(View(graph.processes[rank]).is_in_loader for rank in ranks)
+    finding = Finding(
+        kind if sure else "inconclusive",
+        "likely" if sure else "unknown",
+        f"Stall: {words.who(ranks, graph.processes)} {'is' if len(ranks) == 1 else 'are'} "
+        f"{'waiting for data' if in_loader else 'elsewhere'} while the others wait.",
+        sorted(ranks) if sure else [],
+        [] if sure else sorted(ranks),
+        "code" if sure else "unknown",
+        _where(spots) + " Stacks show one moment, so it may only have been slow." * (not graph.has_timeout),
+        "Look at what the dataset is reading." if in_loader else "Look at what that line waits for.",
+    )
+    return Root(finding)
+
+
+def _mismatch(graph: Graph, spots: dict[int, Spot], calls: Counter[str], everyone: bool) -> Root:
+    usual, count = calls.most_common(1)[0]
+    odd = {rank for rank, spot in spots.items() if spot.call not in ("", usual)}
+    # With more ranks on each side, they may be in different groups, and wait for a third party.
+    sure = everyone and len(odd) == 1 and count == len(spots) - 1 > 1
+    suspects = odd if len(odd) < count else {rank for rank, spot in spots.items() if spot.call}
+    finding = Finding(
+        "group-order" if "new_group" in calls else "collective-mismatch",
+        "likely" if sure else "unknown",
+        f"Stall: {words.who(odd, graph.processes)} called {spots[min(odd)].call} where the others called {usual}."
+        if sure
+        else f"Stall: {name_ranks(rank for rank, spot in spots.items() if spot.call)} are in different collectives.",
+        sorted(odd) if sure else [],
+        [] if sure else sorted(suspects),
+        "code",
+        _where(spots) + " Stacks do not show on which group a call is.",
+        "Make every member call the same collectives in order: look for a branch on rank or on local data.",
+    )
+    return Root(finding)
+
+
+def _unanswered(spots: dict[int, Spot], call: str) -> Root:
+    finding = Finding(
+        "p2p-mismatch" if call in ("send", "recv") else "inconclusive",
+        "unknown",
+        f"Stall: every rank is in {call}.",
+        suspects=sorted(spots) if call in ("send", "recv") else [],
+        cause="code",
+        why=_where(spots) + " Stacks do not show to whom.",
+        fix="Give each send a matching recv, in the same order on both ranks.",
+    )
+    return Root(finding)
