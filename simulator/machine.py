@@ -90,6 +90,10 @@ class Machine:
                     moved = True
         return self
 
+    def is_connecting(self, work: Work) -> bool:
+        """The communicator is made, and the host is blocked in the first message to or from a peer."""
+        return not work.launched and len(self._arrived[work.communicator]) >= self._members_needed(work)
+
     def _host(self, number: int) -> bool:
         rank = self.ranks[number]
         if rank.fault or rank.finished:

@@ -14,11 +14,13 @@ RECHECK = 2.0
 def absences(graph: Graph, durations: Durations, excused: set[int]) -> list[Root]:
     """Up to two roots: the ranks that are overdue, and those that are not yet."""
     waits: dict[int, tuple[float, Meeting]] = {}
+    urgency: dict[Meeting, tuple[bool, bool, int]] = {}
     for meeting in graph.meetings.values():
         if graph.is_in_background(meeting) or _may_have_finished(meeting):
             continue
         longest = durations.longest(meeting)
         found = dict(_latecomers(graph, durations, meeting))
+        urgency[meeting] = _urgency(meeting)
         for rank in meeting.free:
             if graph.may_wait_unseen(rank) or (not graph.job.watched and doubts.is_waiting(graph, rank)):
                 continue
@@ -26,7 +28,8 @@ def absences(graph: Graph, durations: Durations, excused: set[int]) -> list[Root
                 threads = graph.expected_threads(rank, meeting) if rank in graph.processes else None
                 found[rank] = min(longest, durations.quiet(rank, threads))
         for rank, paused in found.items():
-            if rank not in excused and paused >= waits.get(rank, (0.0,))[0]:
+            longest_so_far, known = waits.get(rank, (0.0, meeting))
+            if rank not in excused and (paused, urgency[meeting]) >= (longest_so_far, urgency[known]):
                 waits[rank] = (paused, meeting)
 
     def due_in(rank: int) -> float:
@@ -42,6 +45,12 @@ def absences(graph: Graph, durations: Durations, excused: set[int]) -> list[Root
     return [
         _root(graph, {rank: waits[rank] for rank in part}, min(due[rank] for rank in part)) for part in parts if part
     ]
+
+
+def _urgency(meeting: Meeting) -> tuple[bool, bool, int]:
+    """Logs give all waits one length. Of those, the one to tell of is the first that ranks surely stand at."""
+    firm = any(hold.firm for hold in meeting.waiting.values())
+    return firm, bool(meeting.call.name), 0 if meeting.is_aligned else -meeting.slot.seq
 
 
 def _may_have_finished(meeting: Meeting) -> bool:

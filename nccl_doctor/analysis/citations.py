@@ -34,7 +34,7 @@ def of_rank(graph: Graph, rank: int) -> list[Citation]:
     if process is None:
         return []
     found = [event.cited for event in process.events if event.error is not None][:1]
-    found += [hold.op.cited for hold in graph.holds[rank][:1]] or [op.cited for op in process.ops[-1:]]
+    found += [hold.op.cited for hold in graph.leading_holds(rank)[:1]] or [op.cited for op in process.ops[-1:]]
     found += [sample.cited for sample in process.samples[-1:]]
     if process.ending is not None and not process.ending.imposed:
         found.append(process.ending.cited)

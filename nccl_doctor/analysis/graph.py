@@ -36,7 +36,7 @@ class Meeting:
 
     @property
     def is_aligned(self) -> bool:
-        return any(op.aligned for op in self.ops.values())
+        return next(iter(self.waiting.values())).op.aligned
 
     @property
     def call(self) -> Call:
@@ -124,6 +124,8 @@ class Graph:
     def leading_holds(self, rank: int) -> list[Hold]:
         """What holds up the thread that does the training."""
         held = self.holds[rank]
+        if not self.job.watched:
+            return sorted(held, key=lambda hold: hold.op.wait is Wait.OVERTAKEN)
         if all(hold.op.call.thread == MAIN_THREAD for hold in held) or not self._callers(rank).main_leads:
             return held
         return [hold for hold in held if hold.op.call.thread == MAIN_THREAD]

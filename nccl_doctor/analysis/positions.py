@@ -9,6 +9,9 @@ from .graph import Graph
 from .stacks import View, distributed_call, gil_holder, place
 
 
+_UNHEARD = ("not heard from", "not heard waiting")
+
+
 def now(graph: Graph, rank: int) -> Frame | None:
     """The rank's innermost user frame: where it stands or, failing that, where it was last seen."""
     process, standing = graph.processes[rank], graph.standings[rank]
@@ -32,6 +35,8 @@ def positions(graph: Graph, culprits: set[int], suspects: set[int]) -> list[Posi
         role: Literal["culprit", "suspect", "other"]
         role = "culprit" if rank in culprits else "suspect" if rank in suspects else "other"
         rows.setdefault((role, *_describe(graph, rank)), []).append(rank)
+    if not graph.job.watched and all(doing in _UNHEARD for _, doing, _ in rows):
+        return []
     found = [
         Position(ranks, role, doing, *((frame.file, frame.line, frame.source) if frame else (None, None, "")))
         for (role, doing, frame), ranks in rows.items()
@@ -41,7 +46,7 @@ def positions(graph: Graph, culprits: set[int], suspects: set[int]) -> list[Posi
 
 def _describe(graph: Graph, rank: int) -> tuple[str, Frame | None]:
     if rank not in graph.processes:
-        return "not heard from", None
+        return _UNHEARD[0], None
     process, standing = graph.processes[rank], graph.standings[rank]
     frame = now(graph, rank)
     if standing.fate is Fate.CRASHED and standing.error is not None:
@@ -78,5 +83,7 @@ def _describe(graph: Graph, rank: int) -> tuple[str, Frame | None]:
     if not graph.job.watched and (inside := distributed_call(view.frames)):
         return f"in {inside}", frame
     if process.basis == "fragments" and not process.ops:
-        return ("running" if view.stacks else "not heard waiting"), frame
+        return ("in no collective" if view.stacks else _UNHEARD[1]), frame
+    if process.basis != "probe":
+        return ("made no further call" if process.basis == "calls" else "nothing unfinished"), frame
     return "in no collective" if process.joined else "has not joined", frame

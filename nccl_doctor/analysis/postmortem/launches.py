@@ -70,7 +70,7 @@ def _why(tally: Tally) -> str:
     def who(members: int, ranks: tuple[int, ...]) -> str:
         return name_ranks(ranks) if len(ranks) == members else words.count(members, "rank")
 
-    levels = words.listed(f"{who(level.members, level.ranks)} {level.launched}" for level in tally.levels)
+    levels = words.listed(f"{level.launched} on {who(level.members, level.ranks)}" for level in tally.levels)
     return f"Launches of {tally.name or 'collectives'} on communicator {tally.communicator[:8]}: {levels}."
 
 

@@ -63,7 +63,7 @@ def deaths(graph: Graph, durations: Durations, crashed: set[int]) -> list[Root]:
 
 
 def nameless_crashes(graph: Graph) -> list[Root]:
-    """A crash of a process whose rank is not known. One that was merely logged yields to any waiting rank."""
+    """A crash of a process whose rank is not known."""
     crashed = [
         (process, standing)
         for process in graph.job.processes
@@ -71,7 +71,7 @@ def nameless_crashes(graph: Graph) -> list[Root]:
         if standing.error is not None or (process.ending is not None and (process.ending.status or 0) < 0)
     ]
     failed = sorted(rank for rank, standing in graph.standings.items() if standing.fate is Fate.ABORTED)
-    if not crashed or any(graph.fate(rank) is Fate.VICTIM or graph.holds[rank] for rank in graph.processes):
+    if not crashed:
         return []
     process, standing = crashed[0]
     error = standing.error
@@ -145,3 +145,19 @@ def _of_host(graph: Graph, found: list[Report]) -> Finding:
         hosts=hosts,
         evidence=reported.citations(found),
     )
+
+
+def identified(death: Root, silent: Root, graph: Graph) -> Root:
+    """A process of unknown rank has died, and exactly one rank is not heard waiting."""
+    (rank,) = silent.finding.culprits
+    host = graph.processes[rank].host if rank in graph.processes else ""
+    if host and death.finding.hosts and host not in death.finding.hosts:
+        return silent
+    finding = replace(
+        death.finding,
+        culprits=[rank],
+        suspects=[],
+        why=f"The logs do not show its rank, but rank {rank} is the only one that is not heard waiting.",
+        evidence=death.finding.evidence + silent.finding.evidence,
+    )
+    return Root(finding, silent.meetings)

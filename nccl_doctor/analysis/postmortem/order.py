@@ -20,7 +20,7 @@ def roots(graph: Graph) -> list[Root]:
     found = startup.wrong_settings(graph)
     if found:
         return found
-    found = machines.deaths(graph, durations, crashed) or machines.nameless_crashes(graph)
+    found = machines.deaths(graph, durations, crashed)
     if found:
         return found + _named(disputes(graph, durations, _culprits(found)))
     stalled = setup.group_order(graph, durations) or disputes(graph, durations, set())
@@ -36,11 +36,17 @@ def roots(graph: Graph) -> list[Root]:
         launches.laggards(graph),
         places.odd_ones_out(graph),
     ]
+    crash = machines.nameless_crashes(graph)
     disputed = any(not root.is_absence and root.finding.kind != "device-stall" for root in stalled)
     weaker += [] if disputed else [silence.silent_ranks(graph, {r for root in stalled for r in root.finding.suspects})]
+    named = next((_named(some) for some in weaker if _named(some)), [])
+    hosts = machines.troubled_hosts(graph)
+    if named and len(named[0].finding.culprits) == 1 and named[0] in weaker[-1] and (crash or hosts):
+        return [machines.identified((crash or hosts)[0], named[0], graph)]
     return (
-        next((_named(some) for some in weaker if _named(some)), None)
-        or machines.troubled_hosts(graph)
+        named
+        or hosts
+        or (crash if not disputed else [])
         or (stalled if disputed else leftovers.ahead_of_the_rest(graph) or stalled)
         or leftovers.unplaced_mismatch(graph)
         or startup.unmet(graph)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -67,7 +68,7 @@ def _describe_groups(layout: Layout, last: dict[tuple[int, str], int], backend: 
             layout.groups[key].completed = layout.status[number].completed
 
 
-def _count(layout: Layout, kinds: list[tuple[int, str]], calls: range | list[int]) -> dict[int, int]:
+def _count(layout: Layout, kinds: list[tuple[int, str]], calls: Sequence[int]) -> dict[int, int]:
     """Numbers messages per peer and direction, which the recorder does not."""
     channels = {(group, name): (group, name * is_message({"profiling_name": name})) for group, name in set(kinds)}
     if not any(group.messages for group in layout.groups.values()):
@@ -75,8 +76,8 @@ def _count(layout: Layout, kinds: list[tuple[int, str]], calls: range | list[int
     counts: Counter[object] = Counter()
     numbers = {}
     for at in calls:
-        channel = channels[kinds[at]]
-        numbers[at] = counts[channel] = counts[channel] + 1
+        counts[channels[kinds[at]]] += 1
+        numbers[at] = counts[channels[kinds[at]]]
     return numbers
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from .prefixes import starts_record
 from .scan import Stretch
@@ -11,6 +11,8 @@ MIN_WIDTH = 40
 MAX_WIDTH = 400
 USUAL_WIDTHS = (80, 100, 120, 132)
 MAX_PIECES = 200
+CONTEXT = 64
+"""Lines kept back, since the last may go on in the next stretch, and the others show the width."""
 
 Numbered = tuple[int, str]
 
@@ -27,10 +29,11 @@ def logical_lines(stretches: Iterable[Stretch]) -> Iterator[Numbered | None]:
             yield from _rejoin(held)[0]
             yield None
             held = []
-        physical = held + _physical(stretch)
-        lines, last = _rejoin(physical)
-        held = physical[last:]  # The last line may go on in the next stretch.
-        yield from lines[:-1]
+        held += _physical(stretch)
+        if len(held) > 4 * CONTEXT:
+            lines, starts = _rejoin(held)
+            yield from lines[:-CONTEXT]
+            held = held[starts[-CONTEXT:][0] :]
     yield from _rejoin(held)[0]
 
 
@@ -43,20 +46,20 @@ def _physical(stretch: Stretch) -> list[Numbered]:
     return [(number, part) for number, line in lines for part in line.rstrip("\r").split("\r")]
 
 
-def _rejoin(lines: list[Numbered]) -> tuple[list[Numbered], int]:
-    """The lines made whole, and where in `lines` the last one starts."""
+def _rejoin(lines: list[Numbered]) -> tuple[list[Numbered], Sequence[int]]:
+    """The lines made whole, and where in `lines` each starts."""
     glue = _breaks([text for _, text in lines])
     if not glue:
-        return lines, max(len(lines) - 1, 0)
+        return lines, range(len(lines))
     joined: list[Numbered] = []
-    start = 0
+    starts: list[int] = []
     for at, (number, text) in enumerate(lines):
-        if at - 1 in glue and at - start < MAX_PIECES:
+        if at - 1 in glue and at - starts[-1] < MAX_PIECES:
             joined[-1] = (joined[-1][0], joined[-1][1] + glue[at - 1] + text)
         else:
             joined.append((number, text))
-            start = at
-    return joined, start
+            starts.append(at)
+    return joined, starts
 
 
 def _breaks(texts: list[str]) -> dict[int, str]:
