@@ -43,7 +43,9 @@ def absences(graph: Graph, durations: Durations, excused: set[int]) -> list[Root
     due = {rank: due_in(rank) for rank in waits}
     parts = [[rank for rank in due if (due[rank] <= 0) == overdue] for overdue in (True, False)]
     return [
-        _root(graph, {rank: waits[rank] for rank in part}, min(due[rank] for rank in part)) for part in parts if part
+        _root(graph, {rank: waits[rank] for rank in part}, min(due[rank] for rank in part), excused)
+        for part in parts
+        if part
     ]
 
 
@@ -79,8 +81,6 @@ def _is_culprit(graph: Graph, rank: int, meeting: Meeting, others: int) -> bool:
     process = graph.processes.get(rank)
     if meeting.any_one_will_do and len(meeting.lacking) > 1:
         return False
-    if not graph.job.watched:
-        return not doubts.about_absence(graph, rank, meeting, others)
     if process is None:  # Missing evidence is not evidence.
         exists = (graph.job.launched or 0) > rank or meeting.call.name != "init_process_group"
         return exists and len(meeting.lacking) == 1
@@ -93,9 +93,12 @@ def _is_culprit(graph: Graph, rank: int, meeting: Meeting, others: int) -> bool:
     return True
 
 
-def _root(graph: Graph, waits: dict[int, tuple[float, Meeting]], due_in: float) -> Root:
+def _root(graph: Graph, waits: dict[int, tuple[float, Meeting]], due_in: float, excused: set[int]) -> Root:
     ranks = set(waits)
-    culprits = {rank for rank, (_, meeting) in waits.items() if _is_culprit(graph, rank, meeting, len(ranks) - 1)}
+    if graph.job.watched:
+        culprits = {rank for rank, (_, meeting) in waits.items() if _is_culprit(graph, rank, meeting, len(ranks) - 1)}
+    else:
+        culprits = doubts.Doubts(graph, ranks, excused).sure_of({rank: wait[1] for rank, wait in waits.items()})
     named = culprits or ranks
     paused, meeting = max((waits[rank] for rank in named), key=lambda wait: wait[0])
     meetings = list({waits[rank][1]: None for rank in ranks})
@@ -112,7 +115,7 @@ def _root(graph: Graph, waits: dict[int, tuple[float, Meeting]], due_in: float) 
         target = f"answered rank {next(iter(meeting.waiting))}'s {words.operation(op, graph.job, False)}"
     running = graph.job.outcome.state == "running" and meeting.waiting and op.state is not State.FAILED
     waiters = meeting.waiting.keys() - ranks
-    waited = words.seconds(paused) if paused or graph.job.watched else "for it"
+    waited = words.seconds(paused) if paused or graph.job.watched else "in vain"
     why = [f"{words.verb(waiters, 'has', 'have') if running else name_ranks(waiters)} waited {waited}"]
     why += [f"{name_ranks(r)} {text}" for r, text in words.grouped({r: _doing(graph, r) for r in named})[:4]]
     finding = Finding(
@@ -160,7 +163,7 @@ def _last_call(graph: Graph, process: Process) -> str:
     if process.basis == "calls" and process.ops:
         return f"logged no call after {words.operation(process.ops[-1], graph.job, False)}"
     last = next((place(op.call.path) for op in reversed(process.ops) if op.call.path), None)
-    return "had nothing unfinished" + (f"; its last call was{words.at(last)}" if last else "")
+    return "had nothing unfinished" + (f" after a call{words.at(last)}" if last else "")
 
 
 def _fix(graph: Graph, rank: int, starting: bool) -> str:

@@ -19,6 +19,8 @@ from .twins import Twins
 
 MAX_COMPARED = 64  # Tie-breakers read whole histories. A wider tie is the program's fault, not one rank's.
 
+COINCIDENCE = 16  # Up to this number, two groups may well be at the same collective by chance.
+
 
 @dataclass
 class Blame:
@@ -47,8 +49,7 @@ class Judge:
             minority = [side for side in sides if len(side) < most]
             departures = next(filter(None, self._departures(conflict, minority)), {})
             return Blame(_ranks(minority), departures=departures, by_rule=True)
-        thin = any(self._graph.processes[rank].basis == "fragments" for rank in conflict.stances)
-        if thin or len(conflict.stances) > MAX_COMPARED:
+        if len(conflict.stances) > MAX_COMPARED or not all(map(self._has_history, conflict.stances)):
             return Blame(suspects=_ranks(sides))
         for departures in self._departures(conflict, sides):
             departed = [side for side in sides if side.keys() <= departures.keys()]
@@ -69,10 +70,24 @@ class Judge:
         graph = self._graph
         if graph.job.watched:
             return True
+        if any(self._graph.processes[rank].overflowed for rank in conflict.stances) and conflict.form == "circle":
+            return False
+        if any(meeting.group.guessed and meeting.slot.seq <= COINCIDENCE for meeting in conflict.meetings):
+            # The first ranks have the same numbers in a subgroup as in the world, and may be in one.
+            largest = max(conflict.sides, key=len)
+            if max(conflict.stances.keys() - largest.keys()) < min(largest):
+                return False
         members = set.intersection(*(set(meeting.group.ranks) for meeting in conflict.meetings))
         recorded = {rank for rank in members if rank in graph.processes and graph.processes[rank].basis != "fragments"}
         unknown = len(members - recorded - conflict.stances.keys())
         return votes > len(conflict.stances) - votes + unknown or not unknown
+
+    def _has_history(self, rank: int) -> bool:
+        """Tie-breakers compare what a rank did before, and need to know where it stands."""
+        process = self._graph.processes[rank]
+        if process.basis != "dump":
+            return process.basis != "fragments"
+        return not process.overflowed and any(op.call.name and op.state is not State.ENQUEUED for op in process.ops)
 
     def _errors(self, conflict: Conflict) -> dict[int, Failure]:
         """Exceptions in flight. One that both sides have, as in a shared `except` block, decides nothing."""

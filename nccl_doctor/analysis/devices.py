@@ -61,7 +61,7 @@ def _is_last(graph: Graph, rank: int, op: Op, stuck: set[int]) -> bool:
     completion = graph.completion
     unfinished = list(completion.unfinished[rank])
     work = [other for other in unfinished if other is op or (op.batch is not None and other.batch == op.batch)]
-    if op not in completion.certain or op.state is State.CALLED or op.aligned:
+    if op not in completion.certain or op.state is State.CALLED or op.aligned or graph.processes[rank].overflowed:
         return False
     # An older operation may be what holds this one back. In a dump, one that has been overtaken is not.
     if any(other is not op and other.index < work[0].index and not _is_overtaken(other) for other in unfinished):
@@ -70,7 +70,7 @@ def _is_last(graph: Graph, rank: int, op: Op, stuck: set[int]) -> bool:
         slot = graph.ledger.slot(rank, part)
         for peer in set(graph.ledger.members(slot)) - (stuck if part is op else {rank}):
             theirs = graph.ledger.op(peer, slot)
-            if not graph.ledger.has_called(peer, slot):
+            if not graph.ledger.has_called(peer, slot) or (theirs is None and graph.processes[peer].overflowed):
                 return False
             if theirs is None and any(backends.channel(peer, o.call) == slot.channel and (o.seq or 0) < slot.seq
                                       for o in completion.unfinished[peer]):  # fmt: skip

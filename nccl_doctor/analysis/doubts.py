@@ -1,11 +1,14 @@
 """Reasons not to blame a rank that logs or dumps show as absent. They do not record every kind of waiting."""
 
+from functools import cached_property
+
 from ..model import Process
 from .backends import runs_ahead
 from .fates import Fate
 from .graph import Graph, Meeting
 from .stacks import View, distributed_call
 
+RECENT = 64
 FIND_ITS_PLACE = (
     "Read the end of that rank's own output. Next time, `nccl-doctor run -- COMMAND` shows the line where it stands."
 )
@@ -19,40 +22,52 @@ def is_waiting(graph: Graph, rank: int) -> bool:
     return bool(graph.holds[rank]) or graph.fate(rank) is Fate.VICTIM or bool(distributed_call(View(process).frames))
 
 
-def about_absence(graph: Graph, rank: int, meeting: Meeting, others: int) -> bool:
-    """`others` counts the other ranks that seem to be absent."""
-    process = graph.processes[rank]
-    present = len(graph.ledger.members(meeting.slot)) - len(meeting.free) - len(meeting.unheard)
-    if len(meeting.free) > max(present, 1) or meeting.group.guessed:
-        return True
-    if View(process).frames:  # Its stack shows that it is in no call.
-        return False
-    if process.basis == "calls":
-        return not graph.has_timeout and not _others_stopped_alike(graph, meeting)
-    if process.basis == "fragments":  # It may wait in another group, and not have timed out yet.
-        return others > 0 and len(meeting.free) * 4 > present
-    if not runs_ahead(meeting.call):  # Gloo's sends and receives leave no entry.
-        return process.blind or others > 0
-    if not any(hold.firm for hold in meeting.waiting.values()) and meeting.is_aligned and others:
-        return True
-    return _may_be_connecting(graph, process, meeting, others)
+class Doubts:
+    def __init__(self, graph: Graph, absent: set[int], blamed: set[int]) -> None:
+        """`blamed` are the culprits of other findings."""
+        self._graph = graph
+        self._absent = absent
+        idle = sum(not is_waiting(graph, rank) for rank in graph.processes.keys() - blamed)
+        self._has_rivals = idle > 1 or bool(blamed) or len(graph.processes) < graph.job.world_size
+        """Whether there is anyone whom an idle rank could be waiting for unseen."""
 
+    def sure_of(self, needed: dict[int, Meeting]) -> set[int]:
+        return {rank for rank, meeting in needed.items() if not self._doubted(self._graph.processes[rank], meeting)}
 
-def _others_stopped_alike(graph: Graph, meeting: Meeting) -> bool:
-    """NCCL's log is buffered, so any rank's last lines may be lost. Several logs rarely end at one call by chance."""
-    counts = {graph.ledger.histories[rank].counts[meeting.slot.channel] for rank in meeting.waiting}
-    return len(meeting.waiting) > 1 and len(counts) == 1 and len(meeting.free) == 1
+    def _doubted(self, process: Process, meeting: Meeting) -> bool:
+        graph, several = self._graph, len(self._absent) > 1
+        present = len(graph.ledger.members(meeting.slot)) - len(meeting.free) - len(meeting.unheard)
+        if len(meeting.free) > max(present, 1) or meeting.group.guessed or process.overflowed:
+            return True
+        if View(process).frames:  # Its stack shows that it is in no call.
+            return False
+        if process.basis == "calls":  # A host that makes no further call may be waiting for its device.
+            apart = len(meeting.free) < len(self._absent)
+            return apart or not (graph.has_timeout or self._others_stopped_alike(meeting))
+        if process.basis == "fragments":  # It may wait in another group, and not have timed out yet.
+            return several and len(meeting.free) * 4 > present
+        if not runs_ahead(meeting.call):  # Gloo's sends and receives leave no entry.
+            return process.blind or several
+        if several and meeting.is_aligned and not any(hold.firm for hold in meeting.waiting.values()):
+            return True
+        return self._has_rivals and self._may_be_connecting(process, meeting)
 
+    def _others_stopped_alike(self, meeting: Meeting) -> bool:
+        """NCCL's log is buffered, so any rank's last lines may be lost. Several rarely end at one call by chance."""
+        counts = {self._graph.ledger.histories[rank].counts[meeting.slot.channel] for rank in meeting.waiting}
+        return len(meeting.waiting) > 1 and len(counts) == 1 and len(meeting.free) == 1
 
-def _may_be_connecting(graph: Graph, process: Process, meeting: Meeting, others: int) -> bool:
-    """A rank that makes a communicator waits for its peers before there is any entry. That happens early in a job."""
-    first_use = meeting.slot.seq == 1 or (meeting.is_aligned and not process.ops)
-    is_early = first_use or 0 < len(process.ops) == len(
-        {(op.call.group, op.call.name, op.call.peer) for op in process.ops}
-    )
-    no_dumps = len(graph.processes) < graph.job.world_size
-    return is_early and _has_few_calls(process) and (others > 0 or no_dumps)
+    def _may_be_connecting(self, process: Process, meeting: Meeting) -> bool:
+        """The first use of a group or a peer waits for the others before it leaves an entry.
 
+        That is a risk while ranks are still making first calls, for a rank that has made fewer than they have.
+        """
+        if meeting.slot.seq == 1:
+            return len(meeting.group.ranks) < self._graph.job.world_size or meeting.call.is_p2p
+        return self._most_channels_lately > len(self._graph.ledger.histories[process.rank or 0].channels)
 
-def _has_few_calls(process: Process) -> bool:
-    return all((op.seq or 0) <= 2 or op.aligned for op in process.ops)
+    @cached_property
+    def _most_channels_lately(self) -> int:
+        histories = self._graph.ledger.histories.values()
+        young = [h for h in histories if any(op.seq == 1 and op.call.name for op in h.ops[-RECENT:])]
+        return max((len(history.channels) for history in young), default=0)

@@ -59,8 +59,8 @@ def _without_waits(rank: int, process: Process, completion: Completion) -> list[
     started = completion.startable(rank)
     oldest = next((op for op in started if op.wait is not Wait.OVERTAKEN), None)
     work = [op for op in started if op is oldest or (oldest and op.batch is not None and op.batch == oldest.batch)]
-    if process.basis == "fragments" and len(started) > 1:
-        work = []  # Timeouts do not show which was called first.
+    if process.overflowed or (process.basis == "fragments" and len(started) > 1):
+        work = []  # Which was called first is not on record.
     # A batch is unfinished as a whole, so without their numbers it is not known which of its messages are.
     if len({op.call.peer for op in work}) > 1 and any(op.aligned for op in work):
         work = []

@@ -226,6 +226,8 @@ class Process(Struct, eq=False, omit_defaults=True):
     basis: Basis = "probe"
     blind: bool = False
     """It may have made calls that `ops` cannot show."""
+    overflowed: bool = False
+    """Its oldest unfinished operations may have gone from the recorder's buffer."""
     cited: Citation | None = None
 
 

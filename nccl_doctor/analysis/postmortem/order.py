@@ -69,7 +69,8 @@ def nothing_found(graph: Graph) -> Verdict:
     if job.outcome.state == "exited":
         dumped = any(process.basis == "dump" for process in job.processes)
         summary = "Healthy: no rank's dump holds unfinished work." if dumped else "Healthy: the job finished."
-        return Verdict(kind="healthy", confidence="likely", summary=summary, notes=list(job.notes))
+        unseen = "A dump does not show a rank that waits in its first call on a group, or outside torch.distributed."
+        return Verdict(kind="healthy", confidence="likely", summary=summary, notes=[*job.notes, *[unseen] * dumped])
     if launches.is_advancing(graph):
         summary = "Healthy: every rank launched more collectives between the RAS reports."
         return Verdict(kind="healthy", confidence="likely", summary=summary, notes=list(job.notes))

@@ -2,6 +2,7 @@
 
 import math
 import re
+from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
 from operator import itemgetter
@@ -16,6 +17,7 @@ MAX_FRAMES = 64
 MAX_TEXT = 512
 _ENDS = re.compile(r" (\d{1,7})(?:->|<-)(\d{1,7})$")
 _SIZED = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter", "send", "recv")
+_COUNTERS = ("collective_seq_id", "p2p_seq_id")
 _frame = itemgetter("filename", "line", "name")
 
 
@@ -34,6 +36,7 @@ def reduce_dump(raw: Any, keep: int) -> Dump:
     counted = _count(layout, kinds, calls) if whole else {}
     signatures: dict[Signature, int] = {}
     reduced = []
+    dropped = sorted(states.dropped)
     for at in sorted(essential.union(calls[-keep:])):
         entry = entries[at]
         key = layout.keys[entry["pg_id"]]
@@ -42,6 +45,7 @@ def reduce_dump(raw: Any, keep: int) -> Dump:
         reduced.append(
             Entry(
                 entry["record_id"],
+                entry["record_id"] - bisect(dropped, at),
                 signatures.setdefault(_signature(entry, key), len(signatures)),
                 counted.get(at, 0) if own_count else entry["collective_seq_id"],
                 finished,
@@ -52,7 +56,25 @@ def reduce_dump(raw: Any, keep: int) -> Dump:
             )
         )
     timeout = max((entries[at].get("timeout_ms") or 0 for at in states.open or last.values()), default=0)
-    return Dump(backend, layout.groups, list(signatures), reduced, whole, timeout / 1000 or None, states.timed_out)
+    return Dump(
+        backend, layout.groups, list(signatures), reduced, whole, timeout / 1000 or None, states.timed_out,
+        any(entry["retired"] for entry in entries), not whole and backend != "gloo" and _lost_work(layout, states),
+    )  # fmt: skip
+
+
+def _lost_work(layout: Layout, states: States) -> bool:
+    oldest = {layout.entries[at]["pg_id"]: layout.entries[at] for at in sorted(states.open, reverse=True)}
+    present = set(map(itemgetter("pg_id"), layout.entries)) if layout.status else set()
+    for number, status in layout.status.items():
+        entry = oldest.get(number)
+        if entry is None:
+            if number not in present and status.enqueued != status.completed:
+                return True
+        elif all(max(status.completed, 0) + 1 < entry[key] or not entry[key] for key in _COUNTERS):
+            earlier = layout.entries[: min(at for at in states.open if layout.entries[at] is entry)]
+            if all(other["pg_id"] != number for other in earlier):
+                return True
+    return False
 
 
 def _describe_groups(layout: Layout, last: dict[tuple[int, str], int], backend: str) -> None:

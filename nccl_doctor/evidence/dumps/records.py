@@ -19,6 +19,8 @@ class Signature(Struct, frozen=True, array_like=True):
 
 class Entry(Struct, array_like=True, gc=False):
     record: int
+    place: int
+    """Among the calls. The entries that close batches take a record id, and no place."""
     signature: int
     seq: int
     """0 if the dump does not show it."""
@@ -52,6 +54,10 @@ class Dump(Struct):
     """It holds every call since the process began."""
     timeout: float | None
     timed_out: bool
+    has_retired: bool = False
+    """It is not a dump of unfinished work only."""
+    lost_work: bool = False
+    """The status shows unfinished work that has gone from the buffer."""
     name: str = ""
     rank: int | None = None
 

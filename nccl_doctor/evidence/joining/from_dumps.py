@@ -38,6 +38,7 @@ class DumpReader:
         self._frames = frames
         self._ids: dict[Hashable, str] = {}
         self._calls: dict[tuple[Signature, str], Call] = {}
+        self._keeps_finished = any(dump.has_retired for dump in dumps)
         self._keep = history_per_rank(len(dumps))
         self._listing = {key: group for dump in dumps for key, group in dump.groups.items() if listed(group)}
         self._heard: dict[str, set[int]] = {}
@@ -90,6 +91,8 @@ class DumpReader:
         process.basis, process.blind, process.cited = "dump", blind, Citation(dumps[0][0].name)
         for dump, ids in dumps:
             process.groups += [id for id in ids.values() if id not in process.groups]
+            all_open = not dump.whole and bool(dump.entries) and dump.entries[0].finished is False
+            process.overflowed |= dump.lost_work or (all_open and self._keeps_finished and not dump.has_retired)
             if dump.timed_out:
                 process.events.append(Event("timeout", waited=dump.timeout, cited=Citation(dump.name)))
         found = [self._ops(dump, ids) for dump, ids in dumps]
@@ -138,11 +141,11 @@ class DumpReader:
 def _op(entry: Entry, call: Call, room: int, file: str) -> Op:
     return Op(
         call,
-        entry.record + 1 + room,
+        entry.place + 1 + room,
         entry.seq or None,
         _STATES[entry.finished],
         Wait.OVERTAKEN if entry.overtaken else Wait.UNSEEN,
-        batch=None if entry.batch is None else entry.batch + 1 + room,
+        batch=None if entry.batch is None else entry.batch - entry.record + entry.place + 1 + room,
         called_at=entry.created,
         cited=Citation(file, entry=entry.record) if entry.essential else None,
     )

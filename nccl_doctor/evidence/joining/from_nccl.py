@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from ...model import COMMUNICATOR_SETUP, Call, Citation, Group, Op, Process, State, Wait
 from .. import vocabulary
-from ..text.facts import Communicator, NcclCall, Speaker
+from ..text.facts import Communicator, Counts, Fact, NcclCall, Speaker
 from .communicators import Members
 from .membership import completed
 from .roster import Roster
@@ -69,6 +69,22 @@ class NcclReader:
                 else:  # Training code nearly always waits for a collective before its next one takes effect.
                     op.wait, op.waited_at = Wait.ASKED, index + 1
                     starts.clear()
+
+    def add_counts(self, facts: list[Fact]) -> None:
+        """A watchdog's counters show what has finished, on a communicator that has had just as many calls."""
+        own: dict[int | None, list[tuple[Group, Communicator]]] = {}
+        for group, _, members in self._found:
+            for _, communicator, process in members:
+                own.setdefault(process.rank, []).append((group, communicator))
+        for fact in facts:
+            counts, rank = fact.what, self._roster.rank_of(fact)
+            if not isinstance(counts, Counts) or rank is None or counts.completed >= counts.enqueued:
+                continue
+            wanted = (counts.mark.rank, {("", 0): counts.enqueued})
+            fitting = [group.id for group, c in own.get(rank, ()) if (c.rank, c.counts) == wanted]
+            for op in self._roster.of_rank(rank).ops if len(fitting) == 1 else ():
+                if op.call.group == fitting[0] and op.seq:
+                    op.state = State.COMPLETED if op.seq <= counts.completed else State.ENQUEUED
 
     def _number(self, members: list[Communicator]) -> list[Numbered]:
         calls = [sorted({*member.calls, *member.latest.values()}) for member in members]

@@ -134,7 +134,8 @@ class WatchdogReader:
         is_one = len(anchors) == len({work.rank for work in works}) == len(set(anchors.values()))
         guessed = name.endswith("?") or name.startswith(("?", "#"))
         desc = next((work.mark.desc for work in works if work.mark and work.mark.desc), "")
-        if flat and is_one and (name in ("0", "0?", "#0") or shown == size or (guessed and not shown)):
+        most = guessed and not shown and len(anchors) * 2 > size
+        if flat and is_one and (name in ("0", "0?", "#0") or shown == size or most):
             members = {rank: rank for rank in range(shown or size)}
             whole = not shown or shown == size
             group = Group(name, "0", range(len(members)), not (known or shown), guessed, "world" if whole else "")

@@ -16,6 +16,9 @@ from .hints import with_hints
 from .roster import ASSUMED_LAUNCHER, Roster
 
 
+OVERFLOWED = "The oldest unfinished work of {ranks} has gone from the dump. Raise TORCH_NCCL_TRACE_BUFFER_SIZE."
+
+
 def build(bundle: Bundle, frames: Frames, given_size: int | None) -> Job:
     notes: list[str] = []
     facts = with_hints(bundle.facts, notes)
@@ -45,6 +48,7 @@ def build(bundle: Bundle, frames: Frames, given_size: int | None) -> Job:
     timed_out = sum(any(event.kind == "timeout" for event in p.events) for p in roster.processes)
     if nccl.callers >= max(timed_out, 2):
         nccl.add_calls()
+        nccl.add_counts(facts)
     if not any(process.ops for process in roster.processes if process.basis == "calls"):
         for process in roster.processes:
             process.basis = "fragments" if process.basis == "calls" else process.basis
@@ -58,6 +62,8 @@ def build(bundle: Bundle, frames: Frames, given_size: int | None) -> Job:
     )  # fmt: skip
     if not remarks.has_failure(facts) and _ended_well(job, communicators):
         job.outcome = Outcome("exited", 0)
+    if overflowed := [p.rank for p in job.processes if p.overflowed and p.rank is not None]:
+        job.notes.append(OVERFLOWED.format(ranks=name_ranks(overflowed)))
     if bundle.dumps and (lacking := set(range(size)) - {dump.rank for dump in bundle.dumps}):
         job.notes.append(f"There is no dump of {name_ranks(rank for rank in lacking if rank is not None)}.")
     return job
@@ -97,5 +103,18 @@ def _ended_well(job: Job, communicators: list[Members]) -> bool:
     if len(ranked) < job.world_size or not ranked or any(process.samples or process.events for process in ranked):
         return False
     if all(process.basis == "dump" for process in ranked):
-        return not any(op.state is State.ENQUEUED for process in ranked for op in process.ops)
+        ops = [op for process in ranked for op in process.ops]
+        return not any(op.state is State.ENQUEUED for op in ops) and _are_level(job, ranked)
     return bool(communicators) and all(c.destroyed for members in communicators for _, c in members)
+
+
+def _are_level(job: Job, ranked: list[Process]) -> bool:
+    """Whether all members have come equally far, in groups on which they agree."""
+    reached: dict[str, set[int | None]] = {}
+    for process in ranked:
+        for group, seq in {op.call.group: op.seq for op in process.ops if not op.call.is_p2p}.items():
+            reached.setdefault(group, set()).add(seq)
+    level = all(len(seqs) == 1 for seqs in reached.values())
+    known = {(process.rank, id) for process in ranked for id in process.groups}
+    listed = all((rank, id) in known for id, group in job.groups.items() for rank in group.ranks)
+    return level and listed and not any(process.overflowed for process in ranked) and any(p.groups for p in ranked)
