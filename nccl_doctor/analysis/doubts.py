@@ -27,6 +27,7 @@ class Doubts:
         """`blamed` are the culprits of other findings."""
         self._graph = graph
         self._absent = absent
+        self._blamed = blamed
         idle = sum(not is_waiting(graph, rank) for rank in graph.processes.keys() - blamed)
         self._has_rivals = idle > 1 or bool(blamed) or len(graph.processes) < graph.job.world_size
         """Whether there is anyone whom an idle rank could be waiting for unseen."""
@@ -38,6 +39,8 @@ class Doubts:
         graph, several = self._graph, len(self._absent) > 1
         present = len(graph.ledger.members(meeting.slot)) - len(meeting.free) - len(meeting.unheard)
         if len(meeting.free) > max(present, 1) or meeting.group.guessed or process.overflowed:
+            return True
+        if meeting.waiting.keys() <= self._blamed:  # Only a rank that has gone astray asks for it.
             return True
         if View(process).frames:  # Its stack shows that it is in no call.
             return False

@@ -247,5 +247,7 @@ class Graph:
         for rank, op in meeting.ops.items():
             older = [hold for hold in self.holds[rank] if hold.op.index < (op.batch or op.index)]
             if older and not self.completion.is_finished(rank, op) and older[0].op.wait is not Wait.POLLED:
-                target = self.meeting(rank, older[0].op)
-                meeting.edges.setdefault(target, {})[rank] = older[0]._replace(firm=False)
+                first = older[0].op
+                for hold in older:
+                    if hold.op is first or (first.batch is not None and hold.op.batch == first.batch):
+                        meeting.edges.setdefault(self.meeting(rank, hold.op), {})[rank] = hold._replace(firm=False)

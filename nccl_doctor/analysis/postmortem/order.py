@@ -47,7 +47,7 @@ def roots(graph: Graph) -> list[Root]:
         named
         or hosts
         or (crash if not disputed else [])
-        or (stalled if disputed else leftovers.ahead_of_the_rest(graph) or stalled)
+        or (stalled if disputed else leftovers.ahead_of_the_rest(graph) or (stalled and stalled + weaker[-1]))
         or leftovers.unplaced_mismatch(graph)
         or startup.unmet(graph)
         or next((some for some in weaker if some), None)

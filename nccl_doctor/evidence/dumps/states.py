@@ -55,10 +55,10 @@ class States:
             self._drop_lingering({entries[at]["pg_id"] for at in closings})
         self._settle()
         self.timed_out = any(entries[at]["retired"] for at in self.open)
-        done = (at for at in reversed(range(len(entries))) if at not in self.open or self._is_followed_by_gap(at))
-        last = next(done, None)
-        if last is not None:
-            self.last_finished = entries[last]["record_id"] + (last in self.open)
+        for at in reversed(range(len(entries))):
+            if entries[at]["state"] == "completed" or self._is_followed_by_gap(at):
+                self.last_finished = entries[at]["record_id"] + self._is_followed_by_gap(at)
+                break
 
     def _close(self, at: int) -> None:
         """A batch's members never change state. The entry that closes it does."""

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from ...model import COMMUNICATOR_SETUP, Call, Citation, Group, Op, Process, State, Wait
 from .. import vocabulary
-from ..text.facts import Communicator, Counts, Fact, NcclCall, Speaker
+from ..text.facts import Communicator, Counts, Fact, NcclCall, Speaker, Timeout
 from .communicators import Members
 from .membership import completed
 from .roster import Roster
@@ -76,12 +76,24 @@ class NcclReader:
         for group, _, members in self._found:
             for _, communicator, process in members:
                 own.setdefault(process.rank, []).append((group, communicator))
+        in_collectives = {
+            (self._roster.rank_of(fact), fact.what.seq)
+            for fact in facts
+            if isinstance(fact.what, Timeout) and vocabulary.operation(fact.what.name) not in ("", "send", "recv")
+        }
         for fact in facts:
             counts, rank = fact.what, self._roster.rank_of(fact)
             if not isinstance(counts, Counts) or rank is None or counts.completed >= counts.enqueued:
                 continue
+            if counts.stuck is not None and (rank, counts.stuck) not in in_collectives:
+                continue
             wanted = (counts.mark.rank, {("", 0): counts.enqueued})
-            fitting = [group.id for group, c in own.get(rank, ()) if (c.rank, c.counts) == wanted]
+            fitting = [
+                group.id
+                for group, communicator in own.get(rank, ())
+                if (communicator.rank, communicator.counts) == wanted
+                if group.desc == "world" or counts.mark.name != "0"
+            ]
             for op in self._roster.of_rank(rank).ops if len(fitting) == 1 else ():
                 if op.call.group == fitting[0] and op.seq:
                     op.state = State.COMPLETED if op.seq <= counts.completed else State.ENQUEUED
