@@ -20,10 +20,14 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# pip compiles a package when it installs it, but not in editable mode.
 bench: $(READY)
+	$(BIN)/python -m compileall -q nccl_doctor
 	$(BIN)/python -m benchmarks.probe_cost
 	$(BIN)/python -m benchmarks.time_to_verdict
 	$(BIN)/python -m benchmarks.analysis_scale
+	$(BIN)/python -m benchmarks.text
+	$(BIN)/python -m benchmarks.dumps
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

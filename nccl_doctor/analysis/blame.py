@@ -85,8 +85,10 @@ class Judge:
     def _has_history(self, rank: int) -> bool:
         """Tie-breakers compare what a rank did before, and need to know where it stands."""
         process = self._graph.processes[rank]
+        if process.basis == "calls":
+            return len(self._graph.processes) == self._graph.job.world_size
         if process.basis != "dump":
-            return process.basis != "fragments"
+            return process.basis == "probe"
         return not process.overflowed and any(op.call.name and op.state is not State.ENQUEUED for op in process.ops)
 
     def _errors(self, conflict: Conflict) -> dict[int, Failure]:

@@ -8,7 +8,7 @@ from .fates import Fate
 from .graph import Graph, Meeting
 from .stacks import View, distributed_call
 
-RECENT = 64
+RECENT, JUST_NOW = 64, 6  # In operations.
 FIND_ITS_PLACE = (
     "Read the end of that rank's own output. Next time, `nccl-doctor run -- COMMAND` shows the line where it stands."
 )
@@ -53,7 +53,7 @@ class Doubts:
             return process.blind or several
         if several and meeting.is_aligned and not any(hold.firm for hold in meeting.waiting.values()):
             return True
-        return self._has_rivals and self._may_be_connecting(process, meeting)
+        return self._may_be_connecting(process, meeting)
 
     def _others_stopped_alike(self, meeting: Meeting) -> bool:
         """NCCL's log is buffered, so any rank's last lines may be lost. Several rarely end at one call by chance."""
@@ -65,9 +65,14 @@ class Doubts:
 
         That is a risk while ranks are still making first calls, for a rank that has made fewer than they have.
         """
-        if meeting.slot.seq == 1:
-            return len(meeting.group.ranks) < self._graph.job.world_size or meeting.call.is_p2p
-        return self._most_channels_lately > len(self._graph.ledger.histories[process.rank or 0].channels)
+        job, history = self._graph.job, self._graph.ledger.histories[process.rank or 0]
+        sends = any(op.call.is_p2p for op in history.ops)
+        if meeting.slot.seq == 1 and meeting.call.is_p2p and sends and job.world_size > 2:
+            return True
+        if not self._has_rivals or not (len(job.groups) > 1 or sends or meeting.call.is_p2p):
+            return False
+        is_new = meeting.slot.seq == 1 or any(op.seq == 1 and op.call.name for op in history.ops[-JUST_NOW:])
+        return is_new or self._most_channels_lately > len(history.channels)
 
     @cached_property
     def _most_channels_lately(self) -> int:

@@ -58,6 +58,7 @@ def reduce_dump(raw: Any, keep: int) -> Dump:
     timeout = max((entries[at].get("timeout_ms") or 0 for at in states.open or last.values()), default=0)
     return Dump(
         backend, layout.groups, list(signatures), reduced, whole, timeout / 1000 or None, states.timed_out,
+        len(entries),
         any(entry["retired"] for entry in entries), not whole and backend != "gloo" and _lost_work(layout, states),
     )  # fmt: skip
 

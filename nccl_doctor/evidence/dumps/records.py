@@ -54,6 +54,8 @@ class Dump(Struct):
     """It holds every call since the process began."""
     timeout: float | None
     timed_out: bool
+    size: int = 0
+    """How many entries it had."""
     has_retired: bool = False
     """It is not a dump of unfinished work only."""
     lost_work: bool = False

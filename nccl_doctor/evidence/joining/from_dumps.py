@@ -13,6 +13,7 @@ from .roster import Roster
 FRONTIER = 1 << 40
 """Where the count of calls is lost, the last finished one gets this number on every rank."""
 
+SMALLEST_BUFFER = 16
 _STATES = {True: State.COMPLETED, False: State.ENQUEUED, None: State.UNKNOWN}
 
 
@@ -39,6 +40,7 @@ class DumpReader:
         self._ids: dict[Hashable, str] = {}
         self._calls: dict[tuple[Signature, str], Call] = {}
         self._keeps_finished = any(dump.has_retired for dump in dumps)
+        self._largest = max(dump.size for dump in dumps)
         self._keep = history_per_rank(len(dumps))
         self._listing = {key: group for dump in dumps for key, group in dump.groups.items() if listed(group)}
         self._heard: dict[str, set[int]] = {}
@@ -91,8 +93,7 @@ class DumpReader:
         process.basis, process.blind, process.cited = "dump", blind, Citation(dumps[0][0].name)
         for dump, ids in dumps:
             process.groups += [id for id in ids.values() if id not in process.groups]
-            all_open = not dump.whole and bool(dump.entries) and dump.entries[0].finished is False
-            process.overflowed |= dump.lost_work or (all_open and self._keeps_finished and not dump.has_retired)
+            process.overflowed |= self._has_overflowed(dump)
             if dump.timed_out:
                 process.events.append(Event("timeout", waited=dump.timeout, cited=Citation(dump.name)))
         found = [self._ops(dump, ids) for dump, ids in dumps]
@@ -102,6 +103,13 @@ class DumpReader:
             for index, op in enumerate(process.ops, 1):
                 op.index = index
         return process
+
+    def _has_overflowed(self, dump: Dump) -> bool:
+        if dump.lost_work or dump.whole or dump.has_retired or not dump.entries or dump.entries[0].finished:
+            return dump.lost_work
+        # It begins with unfinished work, which is also how a dump of unfinished work only looks.
+        has_status = any(group.completed is not None for group in dump.groups.values())
+        return self._keeps_finished or (not has_status and dump.size == self._largest >= SMALLEST_BUFFER)
 
     def _ops(self, dump: Dump, ids: dict[str, str]) -> list[Op]:
         calls = [self._call(signature, ids[signature.group]) for signature in dump.signatures]
