@@ -50,7 +50,7 @@ def main() -> None:
             with log.open("wb") as file:
                 file.writelines([*[block] * blocks, evidence().encode()])
             ours = min((analyze(log, CULPRIT) for _ in range(3)), key=lambda result: result.seconds)
-            grep = min(measure("grep", "-c", "Watchdog caught", log).seconds for _ in range(3))
+            grep = min(measure("grep", "-c", "NCCL", log).seconds for _ in range(3))
             print(
                 f"text: {blocks * 10} MB: {ours.seconds:.2f} s, {ours.mib:.0f} MiB; "
                 f"grep -c: {grep:.2f} s; {ours.seconds / grep:.1f} times as long"

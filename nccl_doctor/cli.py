@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that none waits for the imports of another."""
 
+import gc
 import math
 import sys
 from contextlib import closing
@@ -98,6 +99,7 @@ def analyze(
     from .report import as_json, text
     from .report.progress import ProgressLine
 
+    gc.set_threshold(100_000)  # Large evidence is millions of objects, and almost no cycles.
     with closing(ProgressLine(sys.stderr)) as progress:
         verdict = api.analyze(paths, world_size=world_size, attempt=attempt, progress=progress)
     if json:

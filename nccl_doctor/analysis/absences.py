@@ -14,7 +14,7 @@ RECHECK = 2.0
 def absences(graph: Graph, durations: Durations, excused: set[int]) -> list[Root]:
     """Up to two roots: the ranks that are overdue, and those that are not yet."""
     waits: dict[int, tuple[float, Meeting]] = {}
-    urgency: dict[Meeting, tuple[bool, bool, int]] = {}
+    urgency: dict[Meeting, tuple[bool, bool, bool, int]] = {}
     for meeting in graph.meetings.values():
         if graph.is_in_background(meeting) or _may_have_finished(meeting):
             continue
@@ -49,10 +49,11 @@ def absences(graph: Graph, durations: Durations, excused: set[int]) -> list[Root
     ]
 
 
-def _urgency(meeting: Meeting) -> tuple[bool, bool, int]:
+def _urgency(meeting: Meeting) -> tuple[bool, bool, bool, int]:
     """Logs give all waits one length. Of those, the one to tell of is the first that ranks surely stand at."""
     firm = any(hold.firm for hold in meeting.waiting.values())
-    return firm, bool(meeting.call.name), 0 if meeting.is_aligned else -meeting.slot.seq
+    first = min(hold.op.index for hold in meeting.waiting.values())
+    return firm, bool(meeting.call.name), not meeting.is_aligned, -first
 
 
 def _may_have_finished(meeting: Meeting) -> bool:
@@ -100,7 +101,7 @@ def _root(graph: Graph, waits: dict[int, tuple[float, Meeting]], due_in: float, 
     else:
         culprits = doubts.Doubts(graph, ranks, excused).sure_of({rank: wait[1] for rank, wait in waits.items()})
     named = culprits or ranks
-    paused, meeting = max((waits[rank] for rank in named), key=lambda wait: wait[0])
+    paused, meeting = max((waits[rank] for rank in sorted(named)), key=lambda wait: wait[0])
     meetings = list({waits[rank][1]: None for rank in ranks})
     suspects = ranks - culprits
     outnumbered = graph.job.watched or len(meeting.free) > len(meeting.waiting)

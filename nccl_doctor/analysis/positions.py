@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ..model import Frame, Position, State
+from ..model import Call, Frame, Position, State
 from . import words
 from .fates import Fate, exit_status
 from .graph import Graph
@@ -31,10 +31,11 @@ def now(graph: Graph, rank: int) -> Frame | None:
 
 def positions(graph: Graph, culprits: set[int], suspects: set[int]) -> list[Position]:
     rows: dict[tuple[Literal["culprit", "suspect", "other"], str, Frame | None], list[int]] = {}
+    said: dict[tuple[Call, int | None], str] = {}
     for rank in sorted({*graph.processes, *range(graph.job.world_size)}):
         role: Literal["culprit", "suspect", "other"]
         role = "culprit" if rank in culprits else "suspect" if rank in suspects else "other"
-        rows.setdefault((role, *_describe(graph, rank)), []).append(rank)
+        rows.setdefault((role, *_describe(graph, rank, said)), []).append(rank)
     if not graph.job.watched and all(doing in _UNHEARD for _, doing, _ in rows):
         return []
     found = [
@@ -44,7 +45,8 @@ def positions(graph: Graph, culprits: set[int], suspects: set[int]) -> list[Posi
     return sorted(found, key=lambda row: (("culprit", "suspect", "other").index(row.role), row.ranks[0]))
 
 
-def _describe(graph: Graph, rank: int) -> tuple[str, Frame | None]:
+def _describe(graph: Graph, rank: int, said: dict[tuple[Call, int | None], str]) -> tuple[str, Frame | None]:
+    """`said` keeps the words for each operation, since listing a large group takes time."""
     if rank not in graph.processes:
         return _UNHEARD[0], None
     process, standing = graph.processes[rank], graph.standings[rank]
@@ -57,8 +59,10 @@ def _describe(graph: Graph, rank: int) -> tuple[str, Frame | None]:
     if held and standing.fate is not Fate.CRASHED:
         op = held[0].op
         failed = op.state is State.FAILED or standing.fate is Fate.VICTIM
+        if (op.call, op.seq) not in said:
+            said[op.call, op.seq] = words.operation(op, graph.job)
         timed_out = any(event.kind == "timeout" for event in process.events)
-        return ("timed out in " if timed_out else "failed in " * failed) + words.operation(op, graph.job), place(
+        return ("timed out in " if timed_out else "failed in " * failed) + said[op.call, op.seq], place(
             op.call.path
         ) or frame
     last_seen = "" if standing.exit is not None and standing.exit.path else ", last seen at"

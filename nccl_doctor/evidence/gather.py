@@ -1,5 +1,6 @@
 """Reads everything that the given paths hold, and gives the Jobs of each attempt."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
@@ -20,6 +21,7 @@ from .frames import Frames
 from .joining.attempts import Bundle, attempts
 from .joining.dump_ranks import name_dumps
 from .joining.job import build
+from .joining.names import pattern
 from .limits import MAX_WHOLE, Unreadable
 from .run_directory import read_run
 from .text.facts import Address, Fact, JobId, Muffled, Raised, Size
@@ -49,10 +51,14 @@ def gather(paths: Sequence[Path], world_size: int | None = None, progress: Progr
     inventory, frames = Inventory(progress), Frames()
     found = find(paths, inventory)
     logs: dict[str, list[Fact]] = {}
+    alike = Counter(pattern(str(path)) for path, _ in found.files)
     with closing(Pool()) as pool:
         for source in sources(found.files, inventory):
             try:
-                _read(source, pool, logs, frames, inventory)
+                if is_dump(source.stream.head):
+                    pool.submit(source.name, _content(source), alike[pattern(source.name)])
+                elif facts := _read_other(source, frames, inventory):
+                    logs.setdefault(source.name, []).extend(facts)
             except Unreadable as error:
                 inventory.problems[source.name] = str(error)
         dumps = _dumps(pool, inventory)
@@ -70,22 +76,23 @@ def _jobs(bundle: Bundle, frames: Frames, world_size: int | None) -> list[Job]:
     return [build(bundle, frames, world_size)]
 
 
-def _read(source: Source, pool: Pool, logs: dict[str, list[Fact]], frames: Frames, inventory: Inventory) -> None:
+def _content(source: Source) -> Path | bytes:
+    if source.path is not None and source.path.stat().st_size > MAX_WHOLE:
+        raise too_large_to_hold()
+    return source.path or source.stream.whole()
+
+
+def _read_other(source: Source, frames: Frames, inventory: Inventory) -> list[Fact]:
     head = source.stream.head
     if not head:
         source.stream.read(1)  # Raises if it could not be read.
-        inventory.unrelated[source.name] = "empty"
-    elif is_dump(head):
-        if source.path is not None and source.path.stat().st_size > MAX_WHOLE:
-            raise too_large_to_hold()
-        pool.submit(source.name, source.path or source.stream.whole())
-    elif not is_text(head):
-        inventory.unrelated[source.name] = "binary"
-    elif facts := read_log(source, frames, inventory):
-        logs.setdefault(source.name, []).extend(facts)
+    kind = "empty" if not head else "text" if is_text(head) else "binary"
+    facts = read_log(source, frames, inventory) if kind == "text" else []
+    if facts:
         inventory.used.append(source.name)
     else:
-        inventory.unrelated[source.name] = "text"
+        inventory.unrelated[source.name] = kind
+    return facts
 
 
 def _dumps(pool: Pool, inventory: Inventory) -> list[Dump]:

@@ -7,6 +7,9 @@ MAX_RUNS = 12
 
 def format_ranks(ranks: Iterable[int]) -> str:
     """`0-1,3`. A long list is cut short, and says how many it holds."""
+    if isinstance(ranks, range) and ranks.step > 0 and len(ranks) > MAX_RUNS:
+        first = f"{ranks[0]}-{ranks[-1]}" if ranks.step == 1 else ",".join(map(str, ranks[:MAX_RUNS]))
+        return first if ranks.step == 1 else f"{first},... ({len(ranks)} in all)"
     ordered = sorted(set(ranks))
     runs: list[list[int]] = []
     for rank in ordered:

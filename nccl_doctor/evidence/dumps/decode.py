@@ -13,11 +13,12 @@ from ..limits import Unreadable
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _JSON = re.compile(r"""\s*(b')?[\[{]\s*[{"]""")
 _KEYS = ("profiling_name", "pg_config", "pg_status")
+_KEY = re.compile("|".join(_KEYS).encode())
 
 
 def is_dump(head: bytes) -> bool:
     if _PICKLE.match(head):
-        return any(key.encode() in head for key in _KEYS) or (b"entries" in head[:512] and b"version" in head[:512])
+        return (b"entries" in head[:512] and b"version" in head[:512]) or bool(_KEY.search(head))
     text = decode_text(head[:8192])
     return bool(_JSON.match(text)) and any(f'"{key}"' in text for key in _KEYS)
 
@@ -30,7 +31,8 @@ class _PlainUnpickler(pickle.Unpickler):
 def decode(data: bytes) -> Any:
     try:
         if _PICKLE.match(data):
-            return _PlainUnpickler(io.BytesIO(data)).load()
+            # Without a buffer to peek into, the unpickler makes a call for every opcode.
+            return _PlainUnpickler(io.BufferedReader(io.BytesIO(data), 1 << 17)).load()
         if data.startswith(b'{"'):
             return msgspec.json.decode(data)
         # print() of the bytes that torch returns puts b'...' around them.

@@ -5,6 +5,7 @@ import re
 from bisect import bisect
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -35,6 +36,7 @@ def reduce_dump(raw: Any, keep: int) -> Dump:
     _describe_groups(layout, last, backend)
     counted = _count(layout, kinds, calls) if whole else {}
     signatures: dict[Signature, int] = {}
+    paths: dict[tuple[int, ...], tuple[RawFrame, ...]] = {}
     reduced = []
     dropped = sorted(states.dropped)
     for at in sorted(essential.union(calls[-keep:])):
@@ -46,7 +48,7 @@ def reduce_dump(raw: Any, keep: int) -> Dump:
             Entry(
                 entry["record_id"],
                 entry["record_id"] - bisect(dropped, at),
-                signatures.setdefault(_signature(entry, key), len(signatures)),
+                signatures.setdefault(_signature(entry, key, paths), len(signatures)),
                 counted.get(at, 0) if own_count else entry["collective_seq_id"],
                 finished,
                 states.batches.get(at),
@@ -104,7 +106,7 @@ def _count(layout: Layout, kinds: list[tuple[int, str]], calls: Sequence[int]) -
     return numbers
 
 
-def _signature(entry: Raw, group: str) -> Signature:
+def _signature(entry: Raw, group: str, paths: dict[tuple[int, ...], tuple[RawFrame, ...]]) -> Signature:
     backend, _, spelling = entry["profiling_name"][:MAX_TEXT].partition(":")
     name = vocabulary.operation(spelling)
     ends = _ENDS.search(spelling) if name in ("send", "recv") else None
@@ -116,14 +118,19 @@ def _signature(entry: Raw, group: str) -> Signature:
         shape = tuple(map(int, sizes[0]))
         numel = math.prod(shape)
     dtype = vocabulary.dtype(dtypes[0][:MAX_TEXT]) if dtypes else None
-    return Signature(name, group, backend, own, peer, dtype, shape, numel, _frames(entry.get("frames") or ()))
+    frames = (entry.get("frames") or ())[: MAX_FRAMES * 4]
+    key = tuple(map(id, frames))  # A pickle holds each frame once.
+    if key not in paths:
+        paths[key] = _frames(frames)
+    return Signature(name, group, backend, own, peer, dtype, shape, numel, paths[key])
 
 
 def _frames(frames: Any) -> tuple[RawFrame, ...]:
-    found = map(_frame, frames[: MAX_FRAMES * 4])
+    found = map(_frame, frames)
     python = [(file[:MAX_TEXT], int(line), name[:MAX_TEXT]) for file, line, name in found if _is_python(file)]
     return tuple(python[:MAX_FRAMES])
 
 
+@lru_cache(maxsize=4096)
 def _is_python(file: str) -> bool:
     return bool(file) and not file.endswith((".cpp", ".cc", ".c", ".h", ".hpp", "??"))

@@ -16,7 +16,7 @@ def dump_sets(dumps: list[Dump]) -> list[list[Dump]]:
     """Oldest first. A set has at most one dump per rank and backend."""
     series: dict[str, list[Dump]] = {}
     for dump in dumps:
-        stem = re.sub(rf"(?<!\d)0*{dump.rank}(?!\d)(?!.*(?<!\d)0*{dump.rank}(?!\d))", "#", names.base(dump.name))
+        stem = names.without_number(names.base(dump.name), dump.rank)
         series.setdefault(f"{names.folder(dump.name)}/{_FORMS.sub('', stem)}", []).append(dump)
     sets: list[dict[tuple[int | None, str], Dump]] = []
     for alike in sorted(series.values(), key=lambda alike: -max(dump.latest for dump in alike)):

@@ -53,3 +53,9 @@ def numbers(name: str) -> list[int]:
 
 def pattern(name: str) -> str:
     return _NUMBER.sub("#", _PACKED.sub("", name))
+
+
+def without_number(name: str, number: int | None) -> str:
+    """With `#` where this number last stands."""
+    found = [match for match in _NUMBER.finditer(name) if match[0].lstrip("0") == str(number).lstrip("0")]
+    return name[: found[-1].start()] + "#" + name[found[-1].end() :] if found else name

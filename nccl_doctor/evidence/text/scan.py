@@ -4,15 +4,26 @@ import codecs
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ahocorasick_rs import BytesAhoCorasick, MatchKind
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from ..encodings import wide_encoding
 from ..files.streams import Stream
-from ..limits import MAX_LINE, MIB, Unreadable
+from ..limits import MAX_LINE, Unreadable
 
-CHUNK = MIB
+CHUNK = 1 << 18
 BEFORE = 2048
 AFTER = 8192
+
+# A search for up to 64 words uses vector instructions, and is several times as fast as that for all keywords.
+# Away from the ends of a file and from other evidence, a chunk that has none of these is passed over.
+ALARMS = (
+    "NCCL", "opCount", "Error", "error:", "Exception", "Traceback", 'File "', "Fatal", "what():", "NVRM", "Xid",
+    "(idle)", "(active", "owns_gil", "short_filename", "exitcode", "signal", "StepId", "CANCELLED", "STEPD", "Killed",
+    "oom_kill", "oom-kill", "OOMKilled", "erminat", "return code", "spawned", "restart worker", "Process name",
+    "ollective", "Barrier", "Timed out", "stuck", "/replica:", "launched ", "Job summary", "managed by", "considered",
+    "world_size", "world size", "World size", "WORLD_SIZE", "across cluster", "ranks-filter", "ranks_filter",
+    "has failed", "by peer", "Segmentation",
+)  # fmt: skip
 
 
 class Stretch(NamedTuple):
@@ -27,7 +38,9 @@ class Keywords:
     def __init__(self, reach: Mapping[str, int]) -> None:
         """`reach` says how many bytes after each keyword may belong to its message."""
         self.reach = list(reach.values())
-        self.automaton = BytesAhoCorasick([word.encode() for word in reach], matchkind=MatchKind.LeftmostFirst)
+        words = [word.encode() for word in reach]
+        self.automaton = BytesAhoCorasick(words, MatchKind.LeftmostFirst, Implementation.DFA)
+        self.alarms = BytesAhoCorasick([word.encode() for word in ALARMS], MatchKind.LeftmostFirst, Implementation.DFA)
 
 
 class Scan:
@@ -42,11 +55,17 @@ class Scan:
         carried = b""  # What has not been given out, and may yet be needed.
         owed = 0
         follows = False
+        alert = True
         for chunk, is_last in self._chunks():
+            if not alert and owed <= 0 and len(chunk) == CHUNK and (keep := self._quiet_until(carried, chunk)):
+                self.lines += _newlines(carried) + _newlines(chunk) - _newlines(chunk[keep:])
+                carried, follows = chunk[keep:], False
+                continue
             data = carried + chunk
             whole = len(data) if is_last else self._whole_lines(data)
             counted = 0
             spans, owed = self._spans(data, whole, owed)
+            alert = bool(spans) or len(chunk) < CHUNK
             for start, end in spans:
                 self.lines += _newlines(data[counted:start])
                 yield Stretch(self.lines, data[start:end].decode(errors="replace"), follows and start == 0)
@@ -54,8 +73,15 @@ class Scan:
                 counted = end
             follows = counted == whole and (bool(spans) or follows)
             keep = max(counted, _line_start(data, whole - BEFORE, whole - 2 * BEFORE))
-            self.lines += _newlines(data[counted:keep])
             carried = data[keep:]
+            self.lines += _newlines(data[counted:keep])
+
+    def _quiet_until(self, carried: bytes, chunk: bytes) -> int:
+        """Where a chunk without an alarm stops being of no use; 0 if it has one, or ends in a long line."""
+        find = self._keywords.alarms.find_matches_as_indexes
+        if find(chunk) or find(carried + chunk[:64]):
+            return 0
+        return chunk.rfind(b"\n", CHUNK - 4 * BEFORE, CHUNK - BEFORE) + 1
 
     def _whole_lines(self, data: bytes) -> int:
         end = data.rfind(b"\n") + 1
