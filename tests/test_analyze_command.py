@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import nccl_doctor
-from nccl_doctor.errors import DoctorError
 
 from .harness import analyze
 
@@ -63,17 +62,26 @@ def test_a_file_in_the_run_or_the_directory_above_it_will_do(stored):
     assert nccl_doctor.analyze([stored / "verdict.json"]) == nccl_doctor.analyze(str(stored.parent)) == expected
 
 
-def test_several_runs_are_not_guessed_between(stored):
+def test_several_runs_are_listed_and_the_last_is_taken(stored):
     shutil.copytree(stored, stored.with_name("two"))
-    with pytest.raises(DoctorError, match=r"holds 2 runs\. Name one"):
-        nccl_doctor.analyze([stored.parent])
+    attempts = nccl_doctor.analyze([stored.parent]).attempts
+    assert [(attempt.name, attempt.chosen) for attempt in attempts] == [
+        (str(stored), False),
+        (str(stored.with_name("two")), True),
+    ]
+
+
+@pytest.mark.parametrize("form", ["gztar", "zip"])
+def test_a_run_in_an_archive_gets_the_same_verdict(stored, form):
+    archive = shutil.make_archive(stored.parent.with_name("packed"), form, stored.parent)
+    assert nccl_doctor.analyze(archive) == nccl_doctor.analyze(stored)
 
 
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
         (shutil.rmtree, "No such file or directory"),
-        (lambda run: (run / "run.json").unlink(), "is not a run directory"),
+        (lambda run: (run / "run.json").unlink(), "no evidence of a distributed job"),
         (lambda run: (run / "run.json").write_text('{"format": 99, "tool": "nccl-doctor"}'), "is in format 99"),
         (lambda run: (run / "outcome.json").write_text(""), "outcome.json is damaged"),
         (lambda run: os.truncate(snapshot_of(run), 500), "snapshot.json is damaged"),

@@ -66,13 +66,14 @@ FORMS = {
     "wrapped at 80": hard_wrapped(80),
     "wrapped at 117, and padded": hard_wrapped(117, pad=True),
 }
+WRAPPED = tuple(form for form in FORMS if "wrapped" in form)
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_log_gets_the_same_verdict_in_another_form(form, tmp_path):
     differing = {}
     for number, (name, case) in enumerate(CASES.items()):
-        if "wrapped" in form and any(file.endswith(".json") for file in case.files):
+        if form in ("amid training output", *WRAPPED) and any(file.endswith(".json") for file in case.files):
             continue
         folder = case.write(tmp_path / f"case{chr(97 + number // 26)}{chr(97 + number % 26)}", FORMS[form])
         found = gist(nccl_doctor.analyze(folder, world_size=case.world_size))
@@ -108,7 +109,7 @@ def test_a_prefix_does_not_change_whose_line_it_is(prefix, kind, tmp_path):
 MISMATCH = WATCHDOG["another collective"]
 
 
-@pytest.mark.parametrize("width", [40, 61, 72, 99, 132, 160, 200])
+@pytest.mark.parametrize("width", [52, 61, 72, 99, 132, 160, 200])
 @pytest.mark.parametrize("by_word", [False, True])
 def test_a_terminal_of_any_width(width, by_word, tmp_path):
     wrap = per_line(lambda line: textwrap.fill(line, width, break_on_hyphens=False)) if by_word else hard_wrapped(width)

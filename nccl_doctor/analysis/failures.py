@@ -13,6 +13,7 @@ _COMMUNICATION = re.compile(
     r"|Socket Timeout|wait timeout after|waiting for clients|client socket|server socket|Failed to recv"
     r"|store based barrier|^Broken pipe|NCCL [Ee]rror(?!.*unhandled cuda error)|Address already in use"
     r"|Barrier timed out|[Cc]oordination ?[Ss]ervice|stopped sending heartbeats|peer GPU memory|NCCL operation"
+    r"|^\[(Rank |\S*gloo|[\w./-]*$)"  # What is left of such a message when a log cuts it short.
 )
 _TORCH_TYPES = ("RuntimeError", "DistError", "DistBackendError", "TimeoutError", "XlaRuntimeError", "JaxRuntimeError")
 _ALWAYS = ("DistNetworkError", "DistStoreError")

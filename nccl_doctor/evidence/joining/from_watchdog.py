@@ -38,7 +38,7 @@ def _works(facts: list[Fact], roster: Roster) -> list[_Work]:
         if isinstance(what, Claim) and rank is None and what.own is not None:
             roster.note(ASSUMED_GROUP)
             rank = what.own
-        if rank is None:
+        if rank is None or (isinstance(what, Timeout) and not what.seq):
             continue
         if isinstance(what, Timeout | Counts):
             seq = what.seq if isinstance(what, Timeout) else what.stuck

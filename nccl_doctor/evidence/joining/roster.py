@@ -9,6 +9,8 @@ from ..text.facts import Address, Counts, Exit, Fact, Member, Raised, Roll, Spea
 from . import names
 from .communicators import Members
 
+RUN_AHEAD = 64
+"""One rank's timeouts in one group are no further apart than this."""
 ASSUMED_COMMUNICATOR = "The largest communicator in the logs was taken as the world."
 ASSUMED_GROUP = "The logs give only ranks within a group, which was taken as the world."
 ASSUMED_LAUNCHER = "The logs show one launcher, whose ranks were taken as the world."
@@ -172,6 +174,7 @@ class Roster:
         groups: set[int | None] = set()
         holders: dict[int, Hashable] = {}
         offsets: dict[Hashable, int] = {}
+        works: dict[int, tuple[int, str]] = {}
         for fact in self._facts:
             who, what = fact.who, fact.what
             if not isinstance(what, Timeout | Counts) or what.mark is None:
@@ -181,6 +184,10 @@ class Roster:
                 return False
             if holders.setdefault(mark.rank, (who.task, who.host, who.local)) != (who.task, who.host, who.local):
                 return False
+            if isinstance(what, Timeout) and what.seq and self.rank(who) is None:
+                seq, name = works.setdefault(mark.rank, (what.seq, what.name))
+                if abs(seq - what.seq) > RUN_AHEAD or (seq == what.seq and what.name not in (name, "") and name):
+                    return False
             offset = mark.rank - (who.local or 0)
             on_known_node = who.local is not None and (who.task is not None or who.host)
             if offset < 0 or (on_known_node and offsets.setdefault(self._node(who), offset) != offset):

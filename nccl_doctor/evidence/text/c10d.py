@@ -92,8 +92,8 @@ class C10d(Reader):
         mark = marks[0] if marks else None
         if work and (_TIMED_OUT.search(text) or "async exception" in text):
             add(line, _timeout(text, work, mark))
-        elif _TIMED_OUT.search(text) and "atchdog caught" in text:
-            add(line, Waiting())
+        elif mark and "] Watchdog" in text:  # Cut short.
+            add(line, Timeout(mark, 0, ""))
         elif mark and (counts := _COUNTS.search(text)):
             self._read_counts(line, mark, counts)
         elif mark and _WEDGED.search(text):

@@ -11,14 +11,22 @@ from .reader import Reader, Sink
 HISTORY = 512
 MAX_COMMUNICATORS = 4096
 
-_CALL = re.compile(
-    r"NCCL INFO (\w{1,40}): opCount ([0-9a-f]{1,16}) sendbuff \S+ recvbuff \S+ (?:acc \S+ )?count (\d{1,18}) "
+
+def _loosely(pattern: str) -> re.Pattern[str]:
+    """Wrapping may have eaten any space."""
+    return re.compile(pattern.replace(" ", " ?"))
+
+
+_CALL = _loosely(
+    r"NCCL INFO (\w{1,40}): opCount ([0-9a-f]{1,16}) sendbuff .{1,100}?count (\d{1,18}) "
     r"datatype (\d{1,4}) op (\d{1,10}) root (-?\d{1,7}) comm (0x[0-9a-f]{1,16}) \[nranks=(\d{1,7})\]"
 )
-_COMMUNICATOR = re.compile(
-    r"comm (0x[0-9a-f]{1,16}) rank (\d{1,7}) n[rR]anks (\d{1,7}) (.{0,400}?)- (Init|Destroy|Abort) (START|COMPLETE)"
+_COMMUNICATOR = _loosely(
+    r"comm (0x[0-9a-f]{1,16}) rank (\d{1,7}) n[rR]anks (\d{1,7}) (cuda.{0,400}?)- (Init|Destroy|Abort) (START|COMPLETE)"
 )
-_FIELD = re.compile(r"\b(busId|commId|parent|splitCount|childCount|color) (\S+)")
+_FIELD = _loosely(
+    r"(busId|commId|parent|splitCount|childCount|color) ((?:0x|-)?[0-9a-f]+?)(?=[^0-9a-f]|$|co[lm]|child)"
+)
 _ADDRESS = re.compile(r"(?:Bootstrap ?: Using|NET/Socket ?: Using \[0\]|OOB) ?([\w.-]{1,32}):([\w.:%]{1,64})<")
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from ..encodings import wide_encoding
-from ..files.streams import Stream
+from ..files.streams import HEAD, Stream
 from ..limits import MAX_LINE, Unreadable
 
 CHUNK = 1 << 18
@@ -22,7 +22,7 @@ ALARMS = (
     "oom_kill", "oom-kill", "OOMKilled", "erminat", "return code", "spawned", "restart worker", "Process name",
     "ollective", "Barrier", "Timed out", "stuck", "/replica:", "launched ", "Job summary", "managed by", "considered",
     "world_size", "world size", "World size", "WORLD_SIZE", "across cluster", "ranks-filter", "ranks_filter",
-    "has failed", "by peer", "Segmentation",
+    "has failed", "by peer", "Segmentation", "timed out", "mpirun", "rendezvous", "socket",
 )  # fmt: skip
 
 
@@ -94,6 +94,8 @@ class Scan:
 
     def _spans(self, data: bytes, whole: int, owed: int) -> tuple[list[tuple[int, int]], int]:
         reach = self._keywords.reach
+        if len(self._stream.head) < HEAD and self._keywords.alarms.find_matches_as_indexes(data):
+            owed = HEAD * 2  # A short file is read whole, since wrapping may have split its only keyword.
         spans = [[0, owed]] if owed > 0 else []
         for keyword, start, end in self._keywords.automaton.find_matches_as_indexes(data):
             if start >= whole:

@@ -10,6 +10,7 @@ from .scan import Stretch
 MIN_WIDTH = 40
 MAX_WIDTH = 400
 USUAL_WIDTHS = (80, 100, 120, 132)
+SLACK = 8
 MAX_PIECES = 200
 CONTEXT = 64
 """Lines kept back, since the last may go on in the next stretch, and the others show the width."""
@@ -67,30 +68,36 @@ def _breaks(texts: list[str]) -> dict[int, str]:
     lengths = sorted(map(len, texts))
     if len(texts) < 2 or lengths[len(lengths) * 9 // 10] > MAX_WIDTH:
         return {}
-    near = max(MIN_WIDTH // 4, lengths[len(lengths) * 9 // 10] // 8)
     open_ended = [
         at
         for at, text in enumerate(texts[:-1])
-        if len(text) >= near and texts[at + 1] and not text.endswith("   ") and not starts_record(texts[at + 1])
+        if len(text) >= MIN_WIDTH // 4 and texts[at + 1] and not text.endswith("   ")
+        if not starts_record(texts[at + 1])
     ]
     widths = Counter(len(texts[at]) for at in open_ended)
-    width = max((w for w, n in widths.items() if n > 1 or w in USUAL_WIDTHS), default=0)
-    if width < MIN_WIDTH or sum(length > width + 8 for length in lengths) * 10 > len(lengths):
-        return {}
+    # A few lines, such as typed commands, may be longer than the terminal was wide.
+    usual = max((width for width, count in widths.items() if count > 1), default=0)
+    width = usual if sum(length > usual + SLACK for length in lengths) * 10 <= len(lengths) else lengths[-1]
+    widest = max(length for length in lengths if length <= width + SLACK)
     exact = {at for at in open_ended if len(texts[at]) == width}
-    by_word = {
-        at
-        for at in open_ended
-        if at not in exact and len(texts[at]) + len(texts[at + 1].split(" ", 1)[0]) >= width - 8 * (width < lengths[-1])
-    }
+    by_word = {at for at in open_ended if widest >= len(texts[at]) >= widest - len(texts[at + 1].split(" ", 1)[0])}
     # Lines that merely have one length are followed by lines that begin as others do.
     full = exact | by_word
     starts = {_shape(text) for at, text in enumerate(texts) if at - 1 not in full and len(text) >= 8}
-    exact, by_word = ({at for at in found if _shape(texts[at + 1]) not in starts} for found in (exact, by_word))
-    stripped = {at for at in by_word if len(texts[at]) == width - 1}
-    if len(by_word - stripped) > len(exact):
-        return {at: " " * (" " in texts[at] and not texts[at].endswith(" ")) for at in exact | by_word}
-    return dict.fromkeys(exact, "") | dict.fromkeys(stripped if exact else (), " ")
+    full = {at for at in full if _shape(texts[at + 1]) not in starts}
+    if width < MIN_WIDTH or (len(full) == 1 and not _is_safe_to_join(*texts[min(full) : min(full) + 2])):
+        return {}
+    exact &= full
+    stripped = {at for at in full if len(texts[at]) == width - 1}  # Copying drops a space at a line's end.
+    if len(full - exact - stripped) * 4 > len(exact):
+        return {at: " " * (" " in texts[at] and not texts[at].endswith(" ")) for at in full}
+    return dict.fromkeys(exact, "") | dict.fromkeys(stripped, " ")
+
+
+def _is_safe_to_join(first: str, second: str) -> bool:
+    """One long line proves no width. Joining it to the next must then spoil neither a number nor a stack."""
+    looks_whole = first.startswith("  ") or first.endswith(".") or first.count("[rank") > 1
+    return len(first) in USUAL_WIDTHS or not (looks_whole or (first[-1] + second[0]).isdigit())
 
 
 def _shape(text: str) -> str:
