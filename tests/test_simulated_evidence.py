@@ -52,10 +52,10 @@ def faulty(layout, name, seed, data, steps=MID_TRAINING):
 
 
 def kinds(name):
-    """Without the source, a loop that ends early is a mismatch. A rank that leaves no word is only missing."""
+    """Without the source, a loop that ends early is a mismatch. A rank whose state leaves no entry is missing."""
     if name in ("extra step", "fewer steps"):
         return ("collective-mismatch", "p2p-mismatch", "group-order")
-    return ("missing-rank",) if name in ("stopped", "early exit") else FAULTS[name].kinds
+    return FAULTS[name].kinds + ("missing-rank",) * (name in ("stopped", "early exit", "wrong peer"))
 
 
 @pytest.mark.parametrize("name", IN_TRAINING)

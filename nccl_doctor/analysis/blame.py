@@ -49,7 +49,9 @@ class Judge:
             minority = [side for side in sides if len(side) < most]
             departures = next(filter(None, self._departures(conflict, minority)), {})
             return Blame(_ranks(minority), departures=departures, by_rule=True)
-        if len(conflict.stances) > MAX_COMPARED or not all(map(self._has_history, conflict.stances)):
+        # Without their numbers, a receive that is merely queued looks unanswered once its small send has finished.
+        may_not_be = not conflict.firm and any(op is not None and op.aligned for op in conflict.stances.values())
+        if may_not_be or len(conflict.stances) > MAX_COMPARED or not all(map(self._has_history, conflict.stances)):
             return Blame(suspects=_ranks(sides))
         for departures in self._departures(conflict, sides):
             departed = [side for side in sides if side.keys() <= departures.keys()]

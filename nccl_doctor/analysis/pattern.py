@@ -96,6 +96,8 @@ class _Trace:
 
     def is_new(self, position: int) -> bool:
         call = self.ops[position].call
+        if not call.path:  # Only its arguments tell it from other calls.
+            return all(op.call != call for op in self.ops[:position])
         return all((op.call.path, op.call.name) != (call.path, call.name) for op in self.ops[:position])
 
     def only_moved_on(self, position: int, others_did: Callable[[Call], bool]) -> bool:

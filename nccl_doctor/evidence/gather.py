@@ -15,8 +15,9 @@ from .dumps.records import Dump
 from .encodings import is_text
 from .files.archives import Source
 from .files.inventory import Inventory, Progress
+from .files.packed_runs import PackedRuns
 from .files.streams import too_large_to_hold
-from .files.walk import find, sources
+from .files.walk import find, is_code, sources
 from .frames import Frames
 from .joining.attempts import Bundle, attempts
 from .joining.dump_ranks import name_dumps
@@ -52,9 +53,12 @@ def gather(paths: Sequence[Path], world_size: int | None = None, progress: Progr
     found = find(paths, inventory)
     logs: dict[str, list[Fact]] = {}
     alike = Counter(pattern(str(path)) for path, _ in found.files)
+    packed = PackedRuns()
     with closing(Pool()) as pool:
         for source in sources(found.files, inventory):
             try:
+                if packed.takes(source):
+                    continue
                 if is_dump(source.stream.head):
                     pool.submit(source.name, _content(source), alike[pattern(source.name)])
                 elif facts := _read_other(source, frames, inventory):
@@ -62,11 +66,14 @@ def gather(paths: Sequence[Path], world_size: int | None = None, progress: Progr
             except Unreadable as error:
                 inventory.problems[source.name] = str(error)
         dumps = _dumps(pool, inventory)
+    own = tuple(str(part) for run in packed.runs() for part in run.parts())
+    logs = {name: facts for name, facts in logs.items() if not name.startswith(own)}
+    dumps = [dump for dump in dumps if not dump.name.startswith(own)]
     inventory.doubt_lookalikes([dump.name for dump in dumps])
     bundles = [b for b in attempts(logs, name_dumps(dumps, inventory)) if b.dumps or any(map(_is_evidence, b.facts))]
     candidates = [Candidate(bundle.name, partial(_jobs, bundle, frames, world_size)) for bundle in bundles]
     # A run directory knows more than the logs of the same job, so it comes last, and is preferred.
-    candidates += [Candidate(str(run.path), partial(read_run, run)) for run in found.runs]
+    candidates += [Candidate(str(run.path), partial(read_run, run)) for run in (*found.runs, *packed.runs())]
     if not candidates:
         raise DoctorError(f"no evidence of a distributed job was found. {inventory.describe()} {NEXT_TIME}")
     return Gathered(candidates, inventory.notes())
@@ -86,7 +93,7 @@ def _read_other(source: Source, frames: Frames, inventory: Inventory) -> list[Fa
     head = source.stream.head
     if not head:
         source.stream.read(1)  # Raises if it could not be read.
-    kind = "empty" if not head else "text" if is_text(head) else "binary"
+    kind = "empty" if not head else "code" if is_code(source.name) else "text" if is_text(head) else "binary"
     facts = read_log(source, frames, inventory) if kind == "text" else []
     if facts:
         inventory.used.append(source.name)

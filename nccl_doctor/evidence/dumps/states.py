@@ -105,7 +105,11 @@ class States:
                 continue
             number = entry["p2p_seq_id" if is_message(entry) else "collective_seq_id"]
             if run[-1] + 1 == len(entries):
-                finished = counted is not None and (counted.completed == number or counted[0] == counted[1] > number)
+                # The host stays inside a batch only to connect to a new peer.
+                known = {other["profiling_name"] for other in entries[: run[0]] if other["pg_id"] == entry["pg_id"]}
+                finished = all(entries[at]["profiling_name"] in known for at in run)
+                if counted is not None:
+                    finished = counted.completed == number or counted.enqueued == counted.completed > number
             else:
                 pending = len(run) == 1 and counted is not None and counted.completed < number <= counted.enqueued
                 finished = self._is_followed_by_gap(run[-1]) and not pending

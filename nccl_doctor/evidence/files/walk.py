@@ -96,8 +96,7 @@ class _Walk:
             try:
                 if entry.is_dir():
                     subfolders.append(folder / entry.name)
-                elif os.path.splitext(entry.name)[1] in _CODE:
-                    # Source code quotes the very messages that are searched for.
+                elif is_code(entry.name):
                     self._inventory.unrelated[printable(entry.path)] = "code"
                 # A FIFO, such as the Flight Recorder's, would block, and opening it could disturb a job.
                 elif entry.is_file() and self._is_new(status := entry.stat()):
@@ -113,6 +112,11 @@ class _Walk:
         new = key not in self._seen or not status.st_ino
         self._seen.add(key)
         return new
+
+
+def is_code(name: str) -> bool:
+    """Source code quotes the very messages that are searched for."""
+    return os.path.splitext(name)[1] in _CODE
 
 
 def _is_run(folder: Path) -> bool:

@@ -108,13 +108,16 @@ def _in_order(bundles: list[Bundle]) -> list[Bundle]:
         return min((natural(name), line) for name, line in bundle.files.items())
 
     ordered = sorted(bundles, key=place) if len(bundles) > 1 else bundles
+    attempt_numbers = {bundle.claims.get("attempt") for bundle in bundles}
+    if None not in attempt_numbers and len(attempt_numbers) == len(bundles):
+        return sorted(ordered, key=lambda bundle: int(str(bundle.claims["attempt"])))
+    if all(bundle.dumps for bundle in bundles):
+        return sorted(ordered, key=lambda bundle: max(dump.latest for dump in bundle.dumps))
     times = [bundle.time for bundle in bundles if bundle.time is not None]
     # Logs give no year, so a wide spread means that New Year lies between.
     if len(times) == len(bundles) > 1 and max(times) - min(times) < 300 * 86400:
         one_file = len({name for bundle in bundles for name in bundle.files}) == 1
         return ordered if one_file else sorted(ordered, key=lambda bundle: bundle.time or 0)
-    if all("attempt" in bundle.claims for bundle in bundles):
-        return sorted(ordered, key=lambda bundle: int(str(bundle.claims["attempt"])))
     return ordered
 
 

@@ -5,7 +5,6 @@ from functools import cache
 from ..files.archives import Source
 from ..files.inventory import Inventory
 from ..frames import Frames
-from ..limits import MAX_LINE, MIB, Unreadable
 from .c10d import C10d
 from .documents import Documents
 from .facts import Fact
@@ -36,22 +35,16 @@ def read_log(source: Source, frames: Frames, inventory: Inventory) -> list[Fact]
     nccl, documents = Nccl(sink), Documents(sink)
     readers = [nccl, documents, *(reader(sink) for reader in _PLAIN)]
     scan = Scan(source.stream, _keywords())
-    try:
-        for line in Splitter(source.name).split(logical_lines(scan)):
-            if line is None:
-                for reader in readers:
-                    reader.pause()
-            elif line.device is None or not nccl.takes_call(line):
-                for reader in readers:
-                    reader.feed(line)
-    except Unreadable as error:
-        inventory.problems[source.name] = str(error)
+    for line in Splitter(source.name).split(logical_lines(scan)):
+        if line is None:
+            for reader in readers:
+                reader.pause()
+        elif line.device is None or not nccl.takes_call(line):
+            for reader in readers:
+                reader.feed(line)
     for reader in readers:
         reader.pause()
         reader.finish()
-    if documents.damaged:
-        inventory.problems[source.name] = f"has a damaged JSON document at line {documents.damaged[0]}"
-    if scan.cut_line is not None:
-        limit = f"{MAX_LINE // MIB} MiB, the limit"
-        inventory.problems.setdefault(source.name, f"has a line, {scan.cut_line}, that is longer than {limit}")
+    if scan.fault or documents.damaged:
+        inventory.problems[source.name] = scan.fault or f"has a damaged JSON document at line {documents.damaged[0]}"
     return sink.facts()

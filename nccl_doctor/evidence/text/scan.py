@@ -8,7 +8,7 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from ..encodings import wide_encoding
 from ..files.streams import HEAD, Stream
-from ..limits import MAX_LINE, Unreadable
+from ..limits import MAX_LINE, MIB, Unreadable
 
 CHUNK = 1 << 18
 BEFORE = 2048
@@ -48,8 +48,8 @@ class Scan:
         self._stream = stream
         self._keywords = keywords
         self.lines = 1
-        self.cut_line: int | None = None
-        """The first line that was longer than the limit."""
+        self.fault = ""
+        """Why not all of the file was read."""
 
     def __iter__(self) -> Iterator[Stretch]:
         carried = b""  # What has not been given out, and may yet be needed.
@@ -89,7 +89,8 @@ class Scan:
             end = max(end, data.rfind(b"\r", end, len(data) - 1) + 1)
         if len(data) - end <= MAX_LINE:
             return end
-        self.cut_line = self.cut_line or self.lines + _newlines(data)
+        number = self.lines + _newlines(data)
+        self.fault = self.fault or f"has a line, {number}, that is longer than {MAX_LINE // MIB} MiB, the limit"
         return len(data) - BEFORE
 
     def _spans(self, data: bytes, whole: int, owed: int) -> tuple[list[tuple[int, int]], int]:
@@ -119,9 +120,8 @@ class Scan:
         try:
             while chunk := self._stream.read(CHUNK):
                 yield decoder.decode(chunk).encode() if decoder else chunk, False
-        except Unreadable:
-            yield b"", True
-            raise
+        except Unreadable as error:
+            self.fault = str(error)
         yield b"", True
 
 
