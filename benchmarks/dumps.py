@@ -92,9 +92,8 @@ def against_torchfrtrace(size: int, compare: bool) -> None:
                 rank for found in re.findall(r"issing rank.*?\{(.*?)\}", theirs.output) for rank in found.split(", ")
             }
             print(f"dumps: torchfrtrace: {theirs.seconds:.1f} s, {theirs.mib:.0f} MiB, lists {len(listed)} ranks")
-            print(
-                f"dumps: {theirs.seconds / ours.seconds:.1f} times as fast, in 1/{theirs.mib / ours.mib:.0f} of the memory"
-            )
+            speed, memory = theirs.seconds / ours.seconds, theirs.mib / ours.mib
+            print(f"dumps: {speed:.1f} times as fast, in 1/{memory:.0f} of the memory")
 
 
 def growth() -> None:

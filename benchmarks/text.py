@@ -31,7 +31,7 @@ def ordinary_output(size: int) -> bytes:
         step += 1
         line = draw.choice(
             (
-                f"[rank{step % 8}]: step {step} | loss {draw.random():.4f} | lr 3.0e-04 | {draw.randrange(9999)} tok/s\n",
+                f"[rank{step % 8}]: step {step} | loss {draw.random():.4f} | lr 3.0e-04 | {step % 997} tok/s\n",
                 f"[2026-03-02 10:{step % 60:02}:07,123] [INFO] [train.py:212:train] iteration {step} took 412.7 ms\n",
                 f"Epoch 3: {step % 100}%|\u2588\u2588\u2588   | {step}/90000 [01:12<09:44, 2.41it/s, grad_norm=1.27]\r",
                 f"\x1b[32mINFO\x1b[0m saving checkpoint to /scratch/run/step_{step}; world of ranks is healthy\n",

@@ -1,5 +1,7 @@
 """Logs of each format, each with the verdict that it must get."""
 
+# ruff: noqa: E501 (messages are kept whole)
+
 import json
 from typing import NamedTuple
 
@@ -52,7 +54,7 @@ UNIQUE_ID = (
     "c10d key-value store by key '{0}', but store->get('{0}') got error: wait timeout after 600000ms"
 )
 NCCL_ERROR = "torch.distributed.DistBackendError: NCCL error in: /c10d/NCCLUtils.hpp:268, {}, NCCL version 2.21.5\n"
-STUCK = "E0302 10:15:07.1 77 rendezvous.cc:38] [id=0] This thread has been waiting for `clique` for 10 seconds and may be stuck.\n"  # noqa: E501
+STUCK = "E0302 10:15:07.1 77 rendezvous.cc:38] [id=0] This thread has been waiting for `clique` for 10 seconds and may be stuck.\n"
 ROUND = ["AllGather", "ReduceScatter", "AllReduce"]
 
 WATCHDOG = {
@@ -169,7 +171,7 @@ ENDINGS = {
         m.traceback(
             None,
             "torch.multiprocessing.spawn.ProcessRaisedException: \n\n-- Process 3 terminated with the following error:",
-        )  # noqa: E501
+        )
         + m.traceback(None, "IndexError: list index out of range"),
         "rank-died",
         (3,),
@@ -196,7 +198,7 @@ ENDINGS = {
     ),
     "a time limit": Case(
         "step 1\n" + CANCELLED.format("TIME LIMIT") + "srun: error: gpu-a01: tasks 0-3: Killed\n", "inconclusive"
-    ),  # noqa: E501
+    ),
     "a node failure": Case(
         "srun: error: Node failure on gpu-a02\n" + CANCELLED.format("NODE FAILURE"), "rank-died", hosts=("gpu-a02",)
     ),
@@ -272,14 +274,14 @@ STARTUP = {
         m.traceback(
             None,
             "torch.distributed.DistStoreError: Timed out after 601 seconds waiting for clients. 7/8 clients joined.",
-        ),  # noqa: E501
+        ),
         "rendezvous",
     ),
     "a port that is taken": Case(
         m.traceback(
             None,
             "torch.distributed.DistNetworkError: The server socket has failed to listen on any local network address. port: 29500, name: EADDRINUSE",
-        ),  # noqa: E501
+        ),
         "rendezvous",
     ),
     "no store": Case(
@@ -295,7 +297,7 @@ STARTUP = {
                 NCCL_ERROR.format("invalid usage")
                 + f"Last error:\nDuplicate GPU detected : rank {r} and rank {1 - r} both on CUDA device 4c000",
             ),
-        ),  # noqa: E501
+        ),
         "rendezvous",
         (0, 1),
     ),

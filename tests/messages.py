@@ -20,8 +20,9 @@ def timeout(rank, seq=412, op="ALLREDUCE", numel=(1024, 1024), local=None, clock
 
 
 def counters(rank, seq=412, group="0(default_pg)", local=None, clock="10:15:07"):
+    local = rank if local is None else local
     return (
-        f"{c10(rank, clock)}[PG ID {0 if group[0] == '0' else 2} PG GUID {group} Rank {rank if local is None else local}]"
+        f"{c10(rank, clock)}[PG ID {0 if group[0] == '0' else 2} PG GUID {group} Rank {local}]"
         f"  failure detected by watchdog at work sequence id: {seq} PG status: last enqueued work: {seq + 3}, "
         f"last completed work: {seq - 1}\n"
     )

@@ -58,6 +58,8 @@ FORMS = {
     "no final newline": lambda text: text.rstrip("\n").encode(),
     "colours": per_line(lambda line: f"\x1b[1;31m{line[:9]}\x1b[0m{line[9:]}\x1b[K"),
     "kubectl's timestamps": per_line(lambda line: f"2026-03-02T10:15:07.123456789Z {line}"),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0").encode(),
+    "quoted": per_line(lambda line: f"> {line}"),
     "a redrawn progress bar": lambda text: ("\r 5%|#  | 1/20\r10%|## | 2/20\r" + text).encode(),
     "amid training output": lambda text: (NOISE + text + "done\n" * 3).encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
@@ -137,7 +139,8 @@ def test_a_line_cut_short_anywhere_never_makes_its_rank_a_culprit(tmp_path):
 
 def test_evidence_is_found_and_cited_wherever_it_lies_in_a_long_log(tmp_path):
     line = "step 1234 | loss 0.5678 | nothing of interest\n"
-    for before in range((scan.CHUNK * 2 + (1 << 16)) // len(line) - 40, 12_840, 3):
+    seam = (scan.CHUNK * 6 + (1 << 16)) // len(line)
+    for before in range(seam - 50, seam + 5, 2):
         (tmp_path / "log").write_text(line * before + m.traceback(2, "KeyError: 1") + line * 12_000)
         verdict = nccl_doctor.analyze(tmp_path)
         assert (verdict.culprits, verdict.findings[0].evidence[0].line) == ([2], before + 1)

@@ -8,7 +8,6 @@ from .fates import Fate, exit_status
 from .graph import Graph
 from .stacks import View, distributed_call, gil_holder, place
 
-
 _UNHEARD = ("not heard from", "not heard waiting")
 
 

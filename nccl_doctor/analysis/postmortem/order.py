@@ -50,7 +50,7 @@ def roots(graph: Graph) -> list[Root]:
         or (stalled if disputed else leftovers.ahead_of_the_rest(graph) or (stalled and stalled + weaker[-1]))
         or leftovers.unplaced_mismatch(graph)
         or startup.unmet(graph)
-        or next((some for some in weaker if some), None)
+        or max(weaker, key=bool)
         or doubtful_disputes(graph, durations)
         or leftovers.unexplained(graph)
     )

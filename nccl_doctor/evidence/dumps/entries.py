@@ -95,9 +95,9 @@ def _describe_groups(layout: Layout, last: dict[tuple[int, str], int], backend: 
 
 def _count(layout: Layout, kinds: list[tuple[int, str]], calls: Sequence[int]) -> dict[int, int]:
     """Numbers messages per peer and direction, which the recorder does not."""
-    channels = {(group, name): (group, name * is_message({"profiling_name": name})) for group, name in set(kinds)}
     if not any(group.messages for group in layout.groups.values()):
         return {}
+    channels = {kind: f"{kind[0]} {kind[1] * is_message({'profiling_name': kind[1]})}" for kind in set(kinds)}
     counts: Counter[object] = Counter()
     numbers = {}
     for at in calls:
@@ -111,7 +111,7 @@ def _signature(entry: Raw, group: str, paths: dict[tuple[int, ...], tuple[RawFra
     name = vocabulary.operation(spelling)
     ends = _ENDS.search(spelling) if name in ("send", "recv") else None
     own, peer = map(int, ends.groups()) if ends else (None, None)
-    sizes, dtypes = entry.get("input_sizes") or (), entry.get("input_dtypes") or ()
+    sizes, dtypes = entry.get("input_sizes") or [], entry.get("input_dtypes") or []
     shape = numel = None
     # Where an operation takes a list of tensors, members may list them differently.
     if name in _SIZED and len(sizes) == 1 and len(sizes[0]) <= 64 and not spelling.endswith("_oop"):

@@ -15,7 +15,6 @@ from .from_watchdog import WatchdogReader
 from .hints import with_hints
 from .roster import ASSUMED_LAUNCHER, Roster
 
-
 OVERFLOWED = "The oldest unfinished work of {ranks} has gone from the dump. Raise TORCH_NCCL_TRACE_BUFFER_SIZE."
 
 

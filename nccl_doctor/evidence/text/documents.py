@@ -25,8 +25,11 @@ class Documents(Reader):
         """The first lines of documents that could not be read."""
 
     def feed(self, line: Line) -> None:
-        text = line.text
-        if text in ("{", "[") or (text.startswith(("{", "[")) and any(mark in text for mark in _MARKS)):
+        text = line.text.lstrip()
+        # Only a line that is indented no more than the document's first can open or close one.
+        first = self._open[line.who][0].text if line.who in self._open else line.text
+        outermost = len(line.text) - len(text) <= len(first) - len(first.lstrip())
+        if outermost and (text in ("{", "[") or (text.startswith(("{", "[")) and any(m in text for m in _MARKS))):
             self._close(line.who)
             self._open[line.who] = (line, [text])
             if len(text) > 1 and text.endswith(("}", "]")):
@@ -34,7 +37,7 @@ class Documents(Reader):
         elif line.who in self._open:
             self._open[line.who][1].append(text)
             self._size += len(text)
-            if text in ("}", "]") or self._size > MAX_WHOLE:
+            if (outermost and text in ("}", "]")) or self._size > MAX_WHOLE:
                 self._close(line.who)
 
     def pause(self) -> None:

@@ -8,6 +8,9 @@ from .facts import Exit, JobId, Present, Restart, Said, Speaker
 from .prefixes import Line
 from .reader import Reader, Sink, excerpt, numbers
 
+MAX_TASKS = 4096
+"""More tasks than a node has. If so many end alike, none of them stands out."""
+
 _SENT = re.compile(r"(?:Sending process (\d{1,9}) closing signal|Terminating process (\d{1,9}) via signal) ")
 _FAILED = re.compile(r"failed \(exitcode: (-?\d{1,4})\) local_rank: (\d{1,4}) \(pid: (\d{1,9})\)")
 _FIELD = re.compile(
@@ -120,7 +123,7 @@ class Launchers(Reader):
             status = 128 - status
         out_of_memory = how.startswith("Out Of Memory")
         imposed = status in _POLITE or (self._ending and status == -signal.SIGKILL and not out_of_memory)
-        for task in tasks:
+        for task in tasks if len(tasks) <= MAX_TASKS else tasks[-2:]:
             who = Speaker(line.who.file, task=task, host=host)
             self.sink.add(line, Exit(status, imposed, closes=True), who)
             if out_of_memory:

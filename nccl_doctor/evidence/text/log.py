@@ -26,8 +26,11 @@ _PLAIN: tuple[type[Reader], ...] = (C10d, Messages, Tracebacks, StackDumps, Laun
 @cache
 def _keywords() -> Keywords:
     readers: tuple[type[Reader], ...] = (*_PLAIN, Nccl, Documents)
-    reach = {word: 8 * AFTER for reader in readers for word in reader.HEADINGS}
-    return Keywords(reach | {word: AFTER for reader in readers for word in reader.KEYWORDS})
+    reach: dict[str, int] = {}
+    for reader in readers:
+        kinds = {0: reader.SETTINGS, AFTER // 8: reader.ONE_LINERS, AFTER: reader.KEYWORDS, 8 * AFTER: reader.HEADINGS}
+        reach |= {word: size for size, words in kinds.items() for word in words}
+    return Keywords(reach)
 
 
 def read_log(source: Source, frames: Frames, inventory: Inventory) -> list[Fact]:

@@ -82,11 +82,11 @@ _WAITED = re.compile(r"Timed out waiting \d+ms for (?:recv|send) operation|succe
 
 
 class Messages(Reader):
-    KEYWORDS = (
+    ONE_LINERS = (
         *(word for pattern in PATTERNS if pattern.topic for word in pattern.keywords if word != "onnect to"),
-        "ncclUniqueId", "NVRM: Xid", "of memory: Kill", "world_size", "WORLD_SIZE", "world size", "World size",
-        "Timed out waiting", "across cluster]", "local-ranks-filter", "local_ranks_filter", ": Connect to", ": connect to",
+        "ncclUniqueId", "NVRM: Xid", "of memory: Kill", "Timed out waiting", ": Connect to", ": connect to",
     )  # fmt: skip
+    SETTINGS = ("world_size", "WORLD_SIZE", "world size", "World size", "local-ranks-filter", "local_ranks_filter")
 
     def feed(self, line: Line) -> None:
         text, add = line.text, self.sink.add

@@ -31,7 +31,7 @@ _ADDRESS = re.compile(r"(?:Bootstrap ?: Using|NET/Socket ?: Using \[0\]|OOB) ?([
 
 
 class Nccl(Reader):
-    KEYWORDS = ("NCCL INFO", "NCCL WARN", "opCount", "cudaDev")
+    ONE_LINERS = ("NCCL INFO", "NCCL WARN", "opCount", "cudaDev")
 
     def __init__(self, sink: Sink) -> None:
         super().__init__(sink)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from ..limits import MAX_RANKS
 from .facts import Speaker
 
+MAX_PREFIXES = 16
+
 _CLOCK = r"\d\d:\d\d(?::\d\d(?:[.,]\d{1,9})?)?"
 _STAMP = rf"\d{{4}}[-/]\d\d[-/]\d\d[T _]{_CLOCK}(?:Z| ?[+-]\d\d:?\d\d| UTC)?"
 _GLOG = r"[EWIF](?P<day>\d{3,4}) (?P<clock>\d\d:\d\d:\d\d)"
@@ -25,6 +27,7 @@ _PREFIX = re.compile(
             rf"\s{{0,8}}(?:\[{_STAMP}\]:?|{_STAMP}(?: std(?:out|err) [FP])?) ",
             r"(?P<host>(?=[a-z.-]{0,63}\d)[a-z0-9][a-z0-9.-]{1,252}):(?: |$)",  # pdsh
             rf"\[?{_GLOG}[.\d]* +(?:(?P<writer>\d{{1,18}}) )?[\w./-]{{1,200}}:\d+\] ",
+            r"> ",  # Quoted in a mail or an issue.
             r"\[[EWIF] [\w./-]{1,200}:\d+\] ",
         )
     )
@@ -97,7 +100,9 @@ class Splitter:
     def _peel(self, who: Speaker, text: str, start: int, number: int) -> tuple[Line, int]:
         found: dict[str, Any] = {}
         last = None
-        while match := _PREFIX.match(text, start):
+        for _ in range(MAX_PREFIXES):
+            if (match := _PREFIX.match(text, start)) is None:
+                break
             new = {name: value for name, value in match.groupdict().items() if value is not None}
             if new.keys() & {"task", "host"} and ("rank" in found or "day" in found or new.keys() & found.keys()):
                 break

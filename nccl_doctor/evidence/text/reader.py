@@ -44,6 +44,10 @@ class Sink:
 class Reader:
     KEYWORDS: ClassVar[tuple[str, ...]] = ()
     """Every message that it reads holds one, or closely follows one. Ordinary output should hold none."""
+    ONE_LINERS: ClassVar[tuple[str, ...]] = ()
+    """Keywords of messages that have no further lines."""
+    SETTINGS: ClassVar[tuple[str, ...]] = ()
+    """Keywords of what a job prints as it starts, and may repeat in every line."""
     HEADINGS: ClassVar[tuple[str, ...]] = ()
     """Keywords that open a long block."""
 

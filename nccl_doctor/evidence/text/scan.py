@@ -13,15 +13,15 @@ from ..limits import MAX_LINE, MIB, Unreadable
 CHUNK = 1 << 18
 BEFORE = 2048
 AFTER = 8192
+OPENING = 20_000
 
 # A search for up to 64 words uses vector instructions, and is several times as fast as that for all keywords.
-# Away from the ends of a file and from other evidence, a chunk that has none of these is passed over.
+# Away from the ends of a file and from other evidence, only keywords near one of these are looked for.
 ALARMS = (
     "NCCL", "opCount", "Error", "error:", "Exception", "Traceback", 'File "', "Fatal", "what():", "NVRM", "Xid",
     "(idle)", "(active", "owns_gil", "short_filename", "exitcode", "signal", "StepId", "CANCELLED", "STEPD", "Killed",
     "oom_kill", "oom-kill", "OOMKilled", "erminat", "return code", "spawned", "restart worker", "Process name",
     "ollective", "Barrier", "Timed out", "stuck", "/replica:", "launched ", "Job summary", "managed by", "considered",
-    "world_size", "world size", "World size", "WORLD_SIZE", "across cluster", "ranks-filter", "ranks_filter",
     "has failed", "by peer", "Segmentation", "timed out", "mpirun", "rendezvous", "socket",
 )  # fmt: skip
 
@@ -36,7 +36,10 @@ class Stretch(NamedTuple):
 
 class Keywords:
     def __init__(self, reach: Mapping[str, int]) -> None:
-        """`reach` says how many bytes after each keyword may belong to its message."""
+        """`reach` says how many bytes after each keyword may belong to its message.
+
+        A keyword with none counts only in a file's opening lines.
+        """
         self.reach = list(reach.values())
         words = [word.encode() for word in reach]
         self.automaton = BytesAhoCorasick(words, MatchKind.LeftmostFirst, Implementation.DFA)
@@ -57,6 +60,7 @@ class Scan:
         follows = False
         alert = True
         for chunk, is_last in self._chunks():
+            alert = alert or self.lines <= OPENING
             if not alert and owed <= 0 and len(chunk) == CHUNK and (keep := self._quiet_until(carried, chunk)):
                 self.lines += _newlines(carried) + _newlines(chunk) - _newlines(chunk[keep:])
                 carried, follows = chunk[keep:], False
@@ -77,9 +81,10 @@ class Scan:
             self.lines += _newlines(data[counted:keep])
 
     def _quiet_until(self, carried: bytes, chunk: bytes) -> int:
-        """Where a chunk without an alarm stops being of no use; 0 if it has one, or ends in a long line."""
-        find = self._keywords.alarms.find_matches_as_indexes
-        if find(chunk) or find(carried + chunk[:64]):
+        """Where a chunk without evidence stops being of no use; 0 if it may have some, or ends in a long line."""
+        alarms = self._keywords.alarms.find_matches_as_indexes(chunk)
+        near = [chunk[max(at - BEFORE, 0) : at + BEFORE] for _, at, _ in alarms] if len(alarms) < 48 else [chunk]
+        if any(map(self._keywords.automaton.find_matches_as_indexes, (*near, carried + chunk[:64]))):
             return 0
         return chunk.rfind(b"\n", CHUNK - 4 * BEFORE, CHUNK - BEFORE) + 1
 
@@ -101,6 +106,8 @@ class Scan:
         for keyword, start, end in self._keywords.automaton.find_matches_as_indexes(data):
             if start >= whole:
                 break
+            if not reach[keyword] and self.lines > OPENING:
+                continue
             if spans and start - BEFORE <= spans[-1][1]:
                 spans[-1][1] = max(spans[-1][1], end + reach[keyword])
             else:

@@ -47,8 +47,8 @@ class _Open:
 
 class Tracebacks(Reader):
     KEYWORDS = (
-        "Traceback (most", "recent call last", 'File "', "RuntimeError", "OutOfMemoryError", "CUDA error", "HIP error",
-        "DistBackendError", "DistNetworkError", "DistStoreError", "AcceleratorError", "ValueError", "AssertionError",
+        "Traceback (most", "recent call last", 'File "', "RuntimeError:", "OutOfMemoryError", "CUDA error", "HIP error",
+        "DistBackendError", "DistNetworkError", "DistStoreError", "AcceleratorError", "ValueError:", "AssertionError",
     )  # fmt: skip
 
     def __init__(self, sink: Sink) -> None:

@@ -41,6 +41,7 @@ def logical_lines(stretches: Iterable[Stretch]) -> Iterator[Numbered | None]:
 def _physical(stretch: Stretch) -> list[Numbered]:
     text = _ESCAPES.sub("", stretch.text) if "\x1b" in stretch.text else stretch.text
     text = _NOISE.sub("", text) if any(mark in text for mark in "\0\x07\x08\ufeff") else text
+    text = text.replace("\xa0", " ")  # From a web page.
     lines = list(enumerate(text.removesuffix("\n").split("\n"), stretch.line))
     if "\r" not in text:
         return lines
