@@ -123,7 +123,9 @@ class Launchers(Reader):
             status = 128 - status
         out_of_memory = how.startswith("Out Of Memory")
         imposed = status in _POLITE or (self._ending and status == -signal.SIGKILL and not out_of_memory)
-        for task in tasks if len(tasks) <= MAX_TASKS else tasks[-2:]:
+        if len(tasks) > MAX_TASKS:
+            tasks, imposed, out_of_memory = tasks[-1:], True, False
+        for task in tasks:
             who = Speaker(line.who.file, task=task, host=host)
             self.sink.add(line, Exit(status, imposed, closes=True), who)
             if out_of_memory:

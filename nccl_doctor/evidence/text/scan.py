@@ -100,7 +100,8 @@ class Scan:
 
     def _spans(self, data: bytes, whole: int, owed: int) -> tuple[list[tuple[int, int]], int]:
         reach = self._keywords.reach
-        if len(self._stream.head) < HEAD and self._keywords.alarms.find_matches_as_indexes(data):
+        is_short = len(self._stream.head) < HEAD
+        if is_short and self._keywords.alarms.find_matches_as_indexes(data.replace("\xa0".encode(), b" ")):
             owed = HEAD * 2  # A short file is read whole, since wrapping may have split its only keyword.
         spans = [[0, owed]] if owed > 0 else []
         for keyword, start, end in self._keywords.automaton.find_matches_as_indexes(data):
