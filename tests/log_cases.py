@@ -144,6 +144,31 @@ ENDINGS = {
         m.traceback(None, "FileNotFoundError: data.bin") + m.torchrun({2: 1, 0: -15, 1: -15, 3: -15}), "rank-died", (2,)
     ),
     "an exception of an unknown rank": Case(m.traceback(None, "ZeroDivisionError: division by zero"), "rank-died"),
+    "another program's traceback": Case(
+        {"job.log": m.timeouts(but(4, 2)), "plot.err": m.traceback(None, "ModuleNotFoundError: seaborn")},
+        "missing-rank",
+        (2,),
+    ),
+    "a printed traceback, and a rank that lived until it was signalled": Case(
+        m.traceback(None, "ZeroDivisionError: x") + m.timeouts(but(4, 3)) + m.torchrun({1: -6, 0: -6, 2: -6, 3: -15}),
+        "missing-rank",
+        (3,),
+    ),
+    "an unlabelled exception, and one silent rank": Case(
+        m.traceback(None, "KeyError: 1") + m.timeouts(but(4, 1)), "rank-died", (1,)
+    ),
+    "Ctrl-C": Case(
+        "W0302 10:15:09.5 4100 api.py:725] Received 2 death signal, shutting down workers\n"
+        + each(range(4), lambda r: m.traceback(r, "KeyboardInterrupt", 41 + (r == 1), None if r == 1 else "barrier")),
+        "missing-rank",
+        (1,),
+    ),
+    "spawn ends two ranks after a third has timed out": Case(
+        each([7, 9], lambda pid: f"W0302 10:15:09.5 5 spawn.py:165] Terminating process {pid} via signal SIGTERM\n")
+        + "-- Process 1 terminated with the following error:\n"
+        + m.traceback(None, m.GLOO_TIMEOUT),
+        "inconclusive",
+    ),
     "an exception that was survived": Case(
         m.traceback(1, "OSError: flaky disk", prefix="1: ")
         + "1: retrying\n1: step 12 loss 0.5\n"
@@ -263,6 +288,10 @@ STARTUP = {
         (1,),
     ),
     "gloo's peer is gone": Case(each(but(4, 0), lambda r: m.traceback(r, m.GLOO_CLOSED)), "rank-died", (0,)),
+    "gloo's peer refuses to connect": Case(
+        m.traceback(1, "RuntimeError: Gloo connectFullMesh failed with timed out connecting: Connection refused"),
+        "rendezvous",
+    ),
     "a monitored barrier": Case(
         m.traceback(0, "RuntimeError: [Rank 0]: Ranks 1, 3 failed to pass monitoredBarrier in 600000 ms"),
         "missing-rank",

@@ -114,6 +114,8 @@ def test_dumps_and_stacks_of_a_hung_job(fault, kind, start, tmp_path):
     assert {form: gist(nccl_doctor.analyze(tmp_path / form)) for form in forms} == dict.fromkeys(
         forms, (kind, (2,), ())
     )
+    if fault == "sleep":
+        assert nccl_doctor.analyze([tmp_path / "pickle" / f"trace_{rank}" for rank in (0, 2, 3)]).culprits == [2]
     together = nccl_doctor.analyze([tmp_path / form for form in forms])
     assert (gist(together), together.attempts) == ((kind, (2,), ()), [])
     assert together.sites[0].source == ("threading.Event().wait()" if fault == "sleep" else "dist.barrier(group)")

@@ -74,7 +74,9 @@ class Judge:
             return True
         if any(self._graph.processes[rank].overflowed for rank in conflict.stances) and conflict.form == "circle":
             return False
-        if any(meeting.group.guessed and meeting.slot.seq <= COINCIDENCE for meeting in conflict.meetings):
+        size = graph.job.world_size
+        unheard = len(conflict.stances) < size or (size % 2 and not graph.job.size_is_known)
+        if unheard and any(meeting.group.guessed and meeting.slot.seq <= COINCIDENCE for meeting in conflict.meetings):
             # The first ranks have the same numbers in a subgroup as in the world, and may be in one.
             largest = max(conflict.sides, key=len)
             if max(conflict.stances.keys() - largest.keys()) < min(largest):

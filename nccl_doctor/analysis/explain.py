@@ -178,7 +178,7 @@ class Explanation:
         if (op.call.name, op.call.path) == (expected.call.name, expected.call.path):
             before = words.operation(expected, self._graph.job).replace(f" #{expected.seq}", "")
         if op is self._stances[rank]:
-            return f"in earlier rounds, rank {rank} went on to {before} here"
+            return f"in earlier rounds, rank {rank} called {before} at this point"
         what = f"{words.operation(op, self._graph.job, False)}{words.at(place(op.call.path))}"
         return f"rank {rank} left its pattern earlier, with {what}, where it used to call {before}"
 

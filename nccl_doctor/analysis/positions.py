@@ -3,10 +3,10 @@
 from typing import Literal
 
 from ..model import Call, Frame, Position, State
-from . import words
+from . import failures, words
 from .fates import Fate, exit_status
 from .graph import Graph
-from .stacks import View, distributed_call, gil_holder, place
+from .stacks import View, distributed_call, gil_holder, is_in_backward, place
 
 _UNHEARD = ("not heard from", "not heard waiting")
 
@@ -44,6 +44,10 @@ def positions(graph: Graph, culprits: set[int], suspects: set[int]) -> list[Posi
     return sorted(found, key=lambda row: (("culprit", "suspect", "other").index(row.role), row.ranks[0]))
 
 
+def _inside(frames: tuple[Frame, ...]) -> str:
+    return distributed_call(frames) or "backward" * is_in_backward(frames)
+
+
 def _describe(graph: Graph, rank: int, said: dict[tuple[Call, int | None], str]) -> tuple[str, Frame | None]:
     """`said` keeps the words for each operation, since listing a large group takes time."""
     if rank not in graph.processes:
@@ -71,22 +75,24 @@ def _describe(graph: Graph, rank: int, said: dict[tuple[Call, int | None], str])
             frame if not last_seen else None,
         )
     if standing.fate is Fate.VICTIM:
-        inside = standing.error is not None and distributed_call(standing.error.frames)
-        return (f"failed in {inside}" if inside else "lost its peers" if standing.error else "timed out"), frame
+        how = "timed out" if standing.error is None or failures.is_timeout(standing.error) else "lost a peer"
+        inside = standing.error is not None and _inside(standing.error.frames)
+        return (f"{how} in {inside}" if inside else how), frame
     view = View(process)
     if process.ending is not None and not (standing.fate is Fate.ENDED and view.frames):
         if process.ending.imposed:
-            return "ended by its launcher", frame
+            return "ended by the launcher" + (last_seen if frame else ""), frame
         text = words.ending(exit_status(process)).removeprefix("was ")
         return text + (last_seen if frame else ""), frame
     if gil_holder(process) is not None:
         return "holding the GIL", frame
     if view.is_in_loader:
         return "waiting for its DataLoader", frame
-    if not graph.job.watched and (inside := distributed_call(view.frames)):
+    if not graph.job.watched and (inside := _inside(view.frames)):
         return f"in {inside}", frame
     if process.basis == "fragments" and not process.ops:
         return ("in no collective" if view.stacks else _UNHEARD[1]), frame
     if process.basis != "probe":
-        return ("made no further call" if process.basis == "calls" else "nothing unfinished"), frame
+        after = ", last seen at" if frame and not view.frames else ""
+        return ("made no further call" if process.basis == "calls" else "nothing unfinished") + after, frame
     return "in no collective" if process.joined else "has not joined", frame

@@ -34,6 +34,11 @@ def distributed_call(frames: Sequence[Frame]) -> str:
     return inside[-1] if inside else ""
 
 
+def is_in_backward(frames: Sequence[Frame]) -> bool:
+    """That is where DDP waits for its gradients."""
+    return bool(frames) and frames[0].origin == "runtime" and frames[0].function in ("_engine_run_backward", "backward")
+
+
 def stack_of(sample: Sample, thread: int = MAIN_THREAD) -> Stack | None:
     return next((stack for stack in sample.stacks if stack.thread == thread), None)
 

@@ -72,8 +72,9 @@ def gather(paths: Sequence[Path], world_size: int | None = None, progress: Progr
     inventory.doubt_lookalikes([dump.name for dump in dumps])
     bundles = [b for b in attempts(logs, name_dumps(dumps, inventory)) if b.dumps or any(map(_is_evidence, b.facts))]
     candidates = [Candidate(bundle.name, partial(_jobs, bundle, frames, world_size)) for bundle in bundles]
+    by_age = sorted(found.runs, key=lambda run: run.manifest.stat().st_mtime)
     # A run directory knows more than the logs of the same job, so it comes last, and is preferred.
-    candidates += [Candidate(str(run.path), partial(read_run, run)) for run in (*found.runs, *packed.runs())]
+    candidates += [Candidate(str(run.path), partial(read_run, run)) for run in (*by_age, *packed.runs())]
     if not candidates:
         raise DoctorError(f"no evidence of a distributed job was found. {inventory.describe()} {NEXT_TIME}")
     return Gathered(candidates, inventory.notes())
@@ -110,6 +111,7 @@ def _dumps(pool: Pool, inventory: Inventory) -> list[Dump]:
         else:
             result.name = name
             dumps.append(result)
+            inventory.used.append(name)
     return dumps
 
 

@@ -33,7 +33,9 @@ def show(verdict: Verdict, file: TextIO, more: str = "") -> None:
 def render(verdict: Verdict, more: str = "", width: int = WIDTH) -> Text:
     lines = [Text(plain(verdict.summary), style="bold green" if verdict.kind == "healthy" else "bold")]
     if verdict.positions:
-        lines += [Text(), *_table(verdict.positions), Text()]
+        lines += [Text(), *_table(verdict.positions)]
+    if verdict.kind != "healthy":
+        lines.append(Text())
     entries = [("Why", verdict.why), ("Fix", verdict.fix)]
     for finding in verdict.findings[1:MAX_FINDINGS]:
         entries.append(("Also", f"{finding.summary} {finding.why}"))

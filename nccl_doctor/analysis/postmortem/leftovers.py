@@ -93,12 +93,12 @@ def unexplained(graph: Graph) -> list[Root]:
 
 def _of_waiting(graph: Graph, waiting: list[int]) -> tuple[str, str]:
     job = graph.job
-    if len(waiting) < job.world_size:
+    if len({*waiting, *(rank for rank, process in graph.processes.items() if process.samples)}) < job.world_size:
         return (
             f"Stall: {name_ranks(waiting)} waited, and too little is heard of the other ranks to say for whom.",
             f"The job has {'' if job.size_is_known else 'at least '}{job.world_size} ranks. Bring the logs of all.",
         )
-    summary = f"Stall: {name_ranks(waiting)} {'all ' * (len(waiting) > 1)}waited, and no rank stands out."
+    summary = f"Stall: {name_ranks(waiting)} waited, and no rank stands out."
     if not job.size_is_known:
         return summary, "If the job has more ranks, one of those is likely at fault: give --world-size."
     return summary, "Where all have made the same call, check the links between the nodes, and each GPU."

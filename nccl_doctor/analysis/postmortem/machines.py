@@ -71,7 +71,10 @@ def nameless_crashes(graph: Graph) -> list[Root]:
         if standing.error is not None or (process.ending is not None and (process.ending.status or 0) < 0)
     ]
     failed = sorted(rank for rank, standing in graph.standings.items() if standing.fate is Fate.ABORTED)
-    if not crashed:
+    # Launchers do not signal the dead, and a rank that is heard waiting lives too.
+    alive = {rank for rank, p in graph.processes.items() if is_waiting(graph, rank) or graph.fate(rank) is Fate.ENDED}
+    alive.update(rank for rank, p in graph.processes.items() if p.samples or p.basis == "dump")
+    if not crashed or (alive and len(alive) >= graph.job.world_size and graph.job.size_is_known):
         return []
     process, standing = crashed[0]
     error = standing.error
@@ -151,6 +154,8 @@ def identified(death: Root, silent: Root, graph: Graph) -> Root:
     """A process of unknown rank has died, and exactly one rank is not heard waiting."""
     (rank,) = silent.finding.culprits
     host = graph.processes[rank].host if rank in graph.processes else ""
+    if graph.fate(rank) is Fate.ENDED:
+        return silent
     if host and death.finding.hosts and host not in death.finding.hosts:
         return silent
     finding = replace(

@@ -12,7 +12,7 @@ from .. import words
 from ..fates import Fate
 from ..graph import Graph
 from ..root import Root
-from ..stacks import View, distributed_call, place, stack_of
+from ..stacks import View, distributed_call, is_in_backward, place, stack_of
 
 _AWAITS_DEVICE = re.compile(r"synchronize|_engine_run_backward|backward|block_until_ready|wait_tensor|_str|__format__")
 _READS_DEVICE = re.compile(r"\.(item|cpu|tolist|numpy|nonzero|wait)\(|synchronize\(|\.backward\(")
@@ -45,7 +45,7 @@ def _spot(graph: Graph, rank: int) -> Spot | None:
 
 
 def _call(frames: tuple[Frame, ...]) -> str:
-    name = distributed_call(frames)
+    name = distributed_call(frames) or ("backward" if is_in_backward(frames) else "")
     return _ALIASES.get(name, name)
 
 
@@ -121,6 +121,8 @@ def _mismatch(graph: Graph, spots: dict[int, Spot], calls: Counter[str], everyon
     odd = {rank for rank, spot in spots.items() if spot.call not in ("", usual)}
     # With more ranks on each side, they may be in different groups, and wait for a third party.
     sure = everyone and len(odd) == 1 and count == len(spots) - 1 > 1
+    if "backward" in calls and not graph.has_timeout:  # Blocked in its launch queue, a host can be behind the others.
+        sure = sure and usual == "backward" and "barrier" in calls
     suspects = odd if len(odd) < count else {rank for rank, spot in spots.items() if spot.call}
     finding = Finding(
         "group-order" if "new_group" in calls else "collective-mismatch",

@@ -62,7 +62,7 @@ def silent_ranks(graph: Graph, idle: set[int]) -> list[Root]:
 
 def _is_silent(graph: Graph, rank: int) -> bool:
     process = graph.processes.get(rank)
-    return process is None or (process.basis == "fragments" and not process.samples)
+    return process is None or (not process.samples and (process.basis == "fragments" or graph.has_timeout))
 
 
 def _has_failed(graph: Graph) -> bool:
@@ -104,7 +104,8 @@ def _root(
     )
     kind: Kind = "rank-died" if gone else "rendezvous" if starting else "missing-rank"
     is_few = len(suspects) < len(waiting) and graph.job.size_is_known
-    heard = "is the only one" if len(named) == 1 else "are the ones"
+    heard = "is the only one" if culprits and len(named) == 1 else "is one" if len(named) == 1 else "are the ones"
+    heard = heard if gone or culprits else heard.split()[0]
     finding = Finding(
         kind if culprits or is_few else "inconclusive",
         "likely" if culprits else "unknown",

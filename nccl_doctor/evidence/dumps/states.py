@@ -40,7 +40,8 @@ class States:
         """The state never moves, and work is retired when it fails as well."""
         self.open = {at: False for at, entry in enumerate(self._entries) if not entry["retired"]}
         seen: Counter[int] = Counter()
-        for at in reversed(range(len(self._entries))):
+        # A rank that is inside a call has not given up on an earlier one.
+        for at in reversed(range(0 if self.open else len(self._entries))):
             group = self._entries[at]["pg_id"]
             seen[group] += 1
             if seen[group] <= UNSURE_ON_GLOO:

@@ -36,10 +36,13 @@ class Inventory:
 
     def notes(self) -> list[str]:
         named = list(self.problems.items())[:MAX_NAMED]
-        notes = [f"Skipped: {name} {reason}." for name, reason in named]
+        notes = [f"{self._fate(name)}: {name} {reason}." for name, reason in named]
         if len(self.problems) > len(named):
             notes.append(f"Skipped: {len(self.problems) - len(named)} more files that could not be read.")
         return notes
+
+    def _fate(self, name: str) -> str:
+        return "Read in part" if any(used == name or used.startswith(name + "/") for used in self.used) else "Skipped"
 
     def describe(self) -> str:
         """For when nothing was found."""

@@ -92,4 +92,4 @@ def too_large_to_hold() -> Unreadable:
 def damaged(error: BaseException) -> Unreadable:
     if isinstance(error, OSError) and error.strerror:
         return Unreadable(f"cannot be read: {error.strerror}")
-    return Unreadable(f"is damaged ({str(error) or type(error).__name__}); what came before the damage was read")
+    return Unreadable(f"is damaged ({str(error) or type(error).__name__})")

@@ -2,7 +2,7 @@
 
 import signal
 
-from ...model import Ending, Event, Process, Sample
+from ...model import Ending, Event, Process, Sample, Stack
 from ..text.facts import Claim, Counts, Exit, Fact, NcclLog, Present, Raised, Said, Stacks, Timeout, Waiting
 from .roster import Roster
 
@@ -26,6 +26,9 @@ def add_events(facts: list[Fact], roster: Roster) -> None:
             process.samples.append(
                 Sample(len(process.samples), calls=AFTER_ALL_CALLS, stacks=what.stacks, cited=fact.cited)
             )
+        elif isinstance(what, Raised) and what.error.type == "KeyboardInterrupt" and what.error.frames:
+            stacks = (Stack(what.error.frames),)  # Ctrl-C makes every rank say where it stands.
+            process.samples[:0] = [Sample(-1, calls=AFTER_ALL_CALLS, stacks=stacks, cited=fact.cited)]
         elif event := _event(fact):
             # What a process raises while it is being ended is no cause.
             being_ended = fact.who.file in cancelled or any(_is_signal(told, fact) for told in exits.get(process, ()))

@@ -133,12 +133,15 @@ class WatchdogReader:
         flat = all(local == rank for local, rank in anchors.items())
         is_one = len(anchors) == len({work.rank for work in works}) == len(set(anchors.values()))
         guessed = name.endswith("?") or name.startswith(("?", "#"))
+        related = any(work.claims for work in works)  # They name one another.
         desc = next((work.mark.desc for work in works if work.mark and work.mark.desc), "")
         most = guessed and not shown and len(anchors) * 2 > size
         if flat and is_one and (name in ("0", "0?", "#0") or shown == size or most):
             members = {rank: rank for rank in range(shown or size)}
             whole = not shown or shown == size
-            group = Group(name, "0", range(len(members)), not (known or shown), guessed, "world" if whole else "")
+            group = Group(
+                name, "0", range(len(members)), not (known or shown), guessed and not related, "world" if whole else ""
+            )
             if name == "0?" and any(work.timeout for work in works):
                 self._roster.note(ASSUMED_ONE_GROUP)
         elif is_one:

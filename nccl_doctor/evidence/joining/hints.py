@@ -1,11 +1,13 @@
 """Adds to each speaker what its file's name, and its file's other lines, say of it."""
 
+import re
 from collections import Counter
 
-from ..text.facts import Exit, Fact, Speaker, Stacks, Waiting
+from ..text.facts import Exit, Fact, Raised, Speaker, Stacks, Waiting
 from . import names
 
 ASSUMED_FROM_NAMES = "The number in each file's name was taken as the rank."
+_OF_A_JOB = re.compile("CUDA|NCCL|gloo|GPU")
 _NOT_RANKS = ("node", "host", "pid", "gpu", "job", "slurm", "run", "step", "dump#", "sample")
 
 
@@ -29,6 +31,23 @@ def with_hints(facts: list[Fact], notes: list[str]) -> list[Fact]:
         fact._replace(who=_hinted(fact.who, *hints[fact.who.file])) if fact.who.file in hints else fact
         for fact in facts
     ]
+
+
+def without_strays(facts: list[Fact], has_dumps: bool, notes: list[str]) -> list[Fact]:
+    """Leaves out files that hold only a traceback which nothing ties to the job, if there is other evidence."""
+    tied = {fact.who.file for fact in facts if not _is_stray(fact)}
+    if not tied and not has_dumps:
+        return facts
+    strays = {fact.who.file: fact.cited for fact in facts if fact.who.file not in tied}
+    notes += [f"Nothing ties the traceback at {cited} to this job." for cited in list(strays.values())[:3]]
+    return [fact for fact in facts if fact.who.file in tied]
+
+
+def _is_stray(fact: Fact) -> bool:
+    if not isinstance(fact.what, Raised) or fact.who != Speaker(fact.who.file):
+        return False
+    error = fact.what.error
+    return not any("torch/" in frame.file for frame in error.frames) and not _OF_A_JOB.search(error.message)
 
 
 def _hinted(who: Speaker, rank: int | None, local: int | None) -> Speaker:

@@ -12,7 +12,7 @@ from .attempts import Bundle
 from .communicators import Members, matched
 from .from_nccl import NcclReader
 from .from_watchdog import WatchdogReader
-from .hints import with_hints
+from .hints import with_hints, without_strays
 from .roster import ASSUMED_LAUNCHER, Roster
 
 OVERFLOWED = "The oldest unfinished work of {ranks} has gone from the dump. Raise TORCH_NCCL_TRACE_BUFFER_SIZE."
@@ -20,7 +20,7 @@ OVERFLOWED = "The oldest unfinished work of {ranks} has gone from the dump. Rais
 
 def build(bundle: Bundle, frames: Frames, given_size: int | None) -> Job:
     notes: list[str] = []
-    facts = with_hints(bundle.facts, notes)
+    facts = without_strays(with_hints(bundle.facts, notes), bool(bundle.dumps), notes)
     communicators = matched(facts)
     dumped, listed = from_dumps.world_size(bundle.dumps)
     roster = Roster(facts, communicators, given_size or dumped, notes)
@@ -74,10 +74,10 @@ def _stated(facts: list[Fact], least: int) -> int:
 
 
 def _of_one_launcher(facts: list[Fact], least: int, roster: Roster) -> int:
-    """torchrun signals every rank that it started and that has not failed."""
+    """A launcher signals every rank that it started and that has not failed."""
     exits = [fact for fact in facts if isinstance(fact.what, Exit)]
     launchers = [fact for fact in exits if isinstance(fact.what, Exit) and fact.what.launcher is not None]
-    started = len({fact.who.pid for fact in exits if fact.who.pid})
+    started = len({fact.who.pid for fact in exits if fact.who.pid}) + sum(not fact.who.pid for fact in launchers)
     if len(launchers) != 1 or started < max(least, 2) or launchers[0].who.task:
         return 0
     roster.note(ASSUMED_LAUNCHER)

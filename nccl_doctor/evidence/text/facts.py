@@ -90,7 +90,7 @@ class Exit(Struct, frozen=True):
     status: int | None
     imposed: bool = False
     launcher: int | None = None
-    """The pid, or 0, of a torchrun for which this was the first failure."""
+    """The pid, or 0, of a launcher for which this was the first failure."""
     closes: bool = False
     """The launcher has given up on this attempt."""
 

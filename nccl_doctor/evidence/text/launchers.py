@@ -26,7 +26,9 @@ _STEP = re.compile(r"(?:Terminating|Terminated) (?:StepId=|job step )(\d{1,12})|
 _OOM = re.compile(r"Detected \d+ oom.kill event.{0,12} in (?:StepId=|step )(\d{1,12})|Reason: +OOMKilled")
 _MPI = re.compile(r"process rank (\d{1,7}) with PID (\d{1,9}) on node (\S{1,253}) exited on signal (\d{1,3})\D")
 _MPI_FIRST = re.compile(r"Process name: \[(?:\[\d+,\d+\]|[^,\]]{1,80}),(\d{1,7})\]")
-_SPAWN = re.compile(r"process (\d{1,4}) terminated with (?:signal (SIG\w{2,6})|exit code (\d{1,3}))")
+_SPAWN = re.compile(
+    r"[Pp]rocess (\d{1,4}) terminated with (?:signal (SIG\w{2,6})|exit code (\d{1,3})|the following error)"
+)
 _SPAWNED = re.compile(r"process (\d{1,9}) spawned with command: .*--local_rank=(\d{1,4})'")
 _RETURNED = re.compile(r"exits with return code = (-?\d{1,4})")
 _SHELL = re.compile(r"line \d+: +(\d{1,9}) (Killed|Segmentation fault|Bus error)")
@@ -76,15 +78,15 @@ class Launchers(Reader):
             who = _child(line, int(failed[2]), int(failed[3]))
             add(line, Exit(int(failed[1]), launcher=line.writer, closes=True), who)
         elif signalled := _SIGNALLED.search(text):
-            add(line, Said("cancelled", "the launcher was signalled: " + signalled[0]))
+            add(line, Said("cancelled", signalled[0]))
         elif mpi := _MPI.search(text):
             who = Speaker(line.who.file, task=int(mpi[1]), host=mpi[3], pid=int(mpi[2]))
             add(line, Exit(-int(mpi[4]), closes=True), who)
         elif first := _MPI_FIRST.search(text):
             add(line, Exit(1, closes=True), Speaker(line.who.file, task=int(first[1])))
         elif spawn := _SPAWN.search(text):
-            status = int(spawn[3]) if spawn[3] else -int(getattr(signal, spawn[2], signal.SIGKILL))
-            add(line, Exit(status, closes=True), _child(line, int(spawn[1])))
+            status = -int(getattr(signal, spawn[2], signal.SIGKILL)) if spawn[2] else int(spawn[3] or 1)
+            add(line, Exit(status, launcher=0, closes=True), _child(line, int(spawn[1])))
         elif spawned := _SPAWNED.search(text):
             add(line, Present(), _child(line, int(spawned[2]), int(spawned[1])))
 

@@ -49,6 +49,7 @@ PATTERNS = (
     Pattern("link", ("Call to recv", "Call to send"), rf"Call to (?:recv from|send to) {_PEER} failed ?: (?:{_NO_PATH})"),
     Pattern("peer-gone", ("Call to recv", "Call to send"), rf"Call to (?:recv from|send to) {_PEER} failed.*"),
     Pattern("peer-gone", ("by remote peer",), rf"Connection closed by remote peer {_PEER}"),
+    Pattern("unmet", ("connectFullMesh",), r"Gloo connectFullMesh failed.{0,400}Connection refused"),
     Pattern("link", ("connectFullMesh",), rf"Gloo connectFullMesh failed.{{0,400}}?(?:{_NO_PATH})(?:.{{0,80}}remote=\[(?P<peer>[\w.:%]+)\])?"),
     Pattern("unmet", ("connectFullMesh",), r"Gloo connectFullMesh failed.*"),
     Pattern("peer-gone", ("closed by peer", "Read error"), r"(?:Connection closed by peer|Read error) \[(?P<peer>[\w.:%]{1,64})\]:\d+"),
