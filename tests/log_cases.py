@@ -3,6 +3,7 @@
 # ruff: noqa: E501 (messages are kept whole)
 
 import json
+import re
 from typing import NamedTuple
 
 from . import messages as m
@@ -111,6 +112,23 @@ WATCHDOG = {
         (3,),
     ),
     "DETAIL": Case(detail(0, 2) + detail(1, 2) + detail(2, 0) + detail(3, 2), "collective-mismatch", (2,)),
+    "DETAIL in a subgroup": Case(
+        each(range(4), lambda r: detail(r, 0 if r == 2 else 2).replace(f"[rank{r}]", f"[rank{r + 4}]")),
+        "collective-mismatch",
+        (6,),
+    ),
+    "two ranks write their prefixes first": Case(
+        m.c10(0) + m.c10(1) + m.timeout(0).rstrip()[59:] + m.timeout(1, op="BROADCAST")[59:] + m.timeouts([2, 3]),
+        "collective-mismatch",
+        (1,),
+    ),
+    "only a rank's last words are left": Case(
+        m.timeouts(but(4, 3)) + m.c10(3) + "[Rank 3] Some NCCL operations have failed or timed out. Due to the\n",
+        "inconclusive",
+    ),
+    "rank 0's partner may be any rank": Case(
+        m.timeouts([0], 70, "_ALLGATHER_BASE", (8, 16), "9"), "inconclusive", (), (1,)
+    ),
     "a stuck watchdog": Case(
         m.timeouts(but(4, 2)) + m.c10(2) + "[PG ID 0 PG GUID 0(default_pg) Rank 2] ProcessGroupNCCL's watchdog got "
         "stuck for 480 seconds without making progress in monitoring enqueued collectives. This\n",
@@ -129,6 +147,8 @@ ENDINGS = {
     "a rank that ignores SIGTERM is not dead": Case(
         m.timeouts(but(4, 3)) + m.torchrun({1: -6, 0: -6, 2: -6, 3: -9}), "missing-rank", (3,)
     ),
+    "SIGTERM for all": Case(m.torchrun({0: -15}, first=2) + m.timeouts([0, 1]), "inconclusive", (), (2,)),
+    "SIGTERM for one": Case(m.torchrun({2: -15, 0: -15, 1: -15, 3: -15}), "rank-died", (2,)),
     "only the table of a hang": Case(m.torchrun({1: -6, 0: -15, 2: -15, 3: -15}), "inconclusive"),
     "a kill on the second node": Case(
         m.torchrun({1: -9, 0: -15, 2: -15, 3: -15}, "gpu-a02", 4), "rank-died", (5,), hosts=("gpu-a02",)
@@ -368,7 +388,7 @@ NCCL = {
     ),
     "link errors before the timeouts": Case(m.completion_error(0, "10.0.0.12") + m.timeouts(but(8, 5)), "network"),
     "a rank stops calling": Case(
-        each(range(4), lambda r: m.init(r, 4) + m.calls(r, 4, (ROUND * 5)[: 13 if r == 1 else 15])),
+        each(range(4), lambda r: m.init(r, 4) + m.calls(r, 4, (ROUND * 5)[: 13 if r == 1 else 15])) + m.timeout(0, 14),
         "missing-rank",
         (1,),
     ),
@@ -382,6 +402,26 @@ NCCL = {
     ),
     "no line shows a rank": Case(
         each(range(4), lambda r: m.calls(r, 4, ROUND * 4 + ROUND[r == 3 :])), "collective-mismatch", hosts=("gpu-a01",)
+    ),
+    "opCount drifts, and the log's start is missing": Case(
+        each(range(4), lambda r: m.calls(r, 4, ROUND * 2, lambda n: n + 90 + (r == 2))), "inconclusive"
+    ),
+    "one process with four GPUs": Case(
+        re.sub(r":410\d:", ":4000:", each(range(4), lambda r: m.init(r, 4) + m.calls(r, 4, ROUND[r == 2 :]))),
+        "collective-mismatch",
+        (2,),
+    ),
+    "RAS of a communicator that is not the world": Case(
+        m.ras_text(ONE_BEHIND).replace("8         8   RUNNING", "8        16   RUNNING") * 2,
+        "missing-rank",
+        hosts=("10.0.0.11",),
+    ),
+    "RAS names the missing rank": Case(
+        m.ras_text(
+            "#0-0 (9f3a61c2d07be415) INCOMPLETE\n  Missing communicator data from 1 rank\n  The missing rank: 5\n"
+        ),
+        "rank-frozen",
+        (5,),
     ),
     "a clean end": Case(
         each(range(4), lambda r: m.init(r, 4) + m.calls(r, 4, ROUND) + m.init(r, 4, ["Destroy COMPLETE"])), "healthy"
@@ -433,6 +473,12 @@ STACKS = {
     ),
     "hosts that wait at different lines": Case(
         {f"rank{r}.txt": m.py_spy(4101 + r, [("main", "train.py", 44 + (r == 2))]) for r in range(4)}, "inconclusive"
+    ),
+    "the one rank that logs waits for its device": Case(
+        {f"rank{r}.txt": m.py_spy(4101 + r, m.IN_BARRIER if r else m.IN_ITEM) for r in range(4)},
+        "inconclusive",
+        (),
+        (0,),
     ),
     "faulthandler": Case(
         {f"rank{r}.txt": m.faulthandler(m.IN_LOADER if r == 3 else m.IN_BARRIER) for r in range(4)},

@@ -114,6 +114,8 @@ def _root(graph: Graph, waits: dict[int, tuple[float, Meeting]], due_in: float, 
     target = "called init_process_group" if starting else f"reached {words.operation(op, graph.job, False)}"
     if op.call.is_p2p and not starting:
         target = f"answered rank {next(iter(meeting.waiting))}'s {words.operation(op, graph.job, False)}"
+    if not starting and any(rank not in graph.ledger.members(meeting.slot) for rank in named):
+        target = "reached the operations that others wait in"
     running = graph.job.outcome.state == "running" and meeting.waiting and op.state is not State.FAILED
     waiters = meeting.waiting.keys() - ranks
     waited = words.seconds(paused) if paused or graph.job.watched else "in vain"

@@ -105,7 +105,9 @@ class Completion:
                     pending.update(self._finish(slot))
 
     def _is_past(self, rank: int, slot: Slot) -> bool:
-        if rank not in self._ledger.processes and not self._ledger.job.watched and slot.channel.backend == "gloo":
+        process = self._ledger.processes.get(rank)
+        unheard = not self._ledger.job.watched and (process is None or process.basis == "fragments")
+        if unheard and slot.channel.backend == "gloo":
             return True  # A retired call failed only if a member's own dump shows that it never came.
         op = self._ledger.op(rank, slot)
         return self._ledger.has_called(rank, slot) if op is None else self.is_finished(rank, op)

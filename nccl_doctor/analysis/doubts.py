@@ -44,9 +44,8 @@ class Doubts:
             return True
         if View(process).frames:  # Its stack shows that it is in no call.
             return False
-        if process.basis == "calls":  # A host that makes no further call may be waiting for its device.
-            apart = len(meeting.free) < len(self._absent)
-            return apart or not (graph.has_timeout or self._others_stopped_alike(meeting))
+        if process.basis == "calls":  # It may be waiting for its device, or its last lines may not have been flushed.
+            return len(meeting.free) < len(self._absent) or not graph.has_timeout
         if process.basis == "fragments":  # It may wait in another group, and not have timed out yet.
             return several and len(meeting.free) * 4 > present
         if not runs_ahead(meeting.call):  # Gloo's sends and receives leave no entry.
@@ -54,11 +53,6 @@ class Doubts:
         if several and meeting.is_aligned and not any(hold.firm for hold in meeting.waiting.values()):
             return True
         return self._may_be_connecting(process, meeting)
-
-    def _others_stopped_alike(self, meeting: Meeting) -> bool:
-        """NCCL's log is buffered, so any rank's last lines may be lost. Several rarely end at one call by chance."""
-        counts = {self._graph.ledger.histories[rank].counts[meeting.slot.channel] for rank in meeting.waiting}
-        return len(meeting.waiting) > 1 and len(counts) == 1 and len(meeting.free) == 1
 
     def _may_be_connecting(self, process: Process, meeting: Meeting) -> bool:
         """The first use of a group or a peer waits for the others before it leaves an entry.
@@ -71,7 +65,7 @@ class Doubts:
             return True
         if not self._has_rivals or not (len(job.groups) > 1 or sends or meeting.call.is_p2p):
             return False
-        is_new = meeting.slot.seq == 1 or any(op.seq == 1 and op.call.name for op in history.ops[-JUST_NOW:])
+        is_new = meeting.slot.seq == 1 or (sends and any(op.seq == 1 for op in history.ops[-JUST_NOW:]))
         return is_new or self._most_channels_lately > len(history.channels)
 
     @cached_property

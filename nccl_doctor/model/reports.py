@@ -51,6 +51,8 @@ class Level(Struct, frozen=True):
     members: int
     ranks: tuple[int, ...]
     """Those of them whose global rank is known."""
+    nameless: tuple[tuple[str, int], ...] = ()
+    """The host and pid of the others that are listed."""
 
 
 class Tally(Struct, frozen=True):

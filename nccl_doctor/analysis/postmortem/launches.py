@@ -10,7 +10,7 @@ from ..doubts import FIND_ITS_PLACE, is_waiting
 from ..graph import Graph
 from ..root import Root
 
-WIDE_GAP = 8
+WIDE_GAP = 100
 _AGAIN = "Take a second RAS report some seconds later: counts that have not moved show a stall."
 
 
@@ -62,6 +62,20 @@ def laggards(graph: Graph) -> list[Root]:
     if stuck:
         return [_root(graph, "collective-mismatch", stuck, False, (ahead | behind)[min(stuck)])]
     tally = uneven[0][-1]
+    lowest = tally.levels[0]
+    if lowest.nameless and lowest.members < tally.levels[-1].members:
+        host, pid = lowest.nameless[0]
+        unmoved = len(uneven[0]) > 1 and uneven[0][-2].levels[0] == lowest
+        finding = Finding(
+            "missing-rank" if unmoved or graph.has_timeout else "inconclusive",
+            "unknown",
+            f"Pid {pid} on {host} launched fewer collectives than the other members of a communicator.",
+            why=_why(tally) + " RAS does not show its global rank.",
+            fix=FIND_ITS_PLACE if unmoved else _AGAIN,
+            hosts=sorted({host for host, _ in lowest.nameless}),
+            evidence=[tally.cited],
+        )
+        return [Root(finding)]
     summary = "RAS shows ranks at different counts, as a running job does too."
     return [Root(Finding("inconclusive", "unknown", summary, why=_why(tally), fix=_AGAIN, evidence=[tally.cited]))]
 

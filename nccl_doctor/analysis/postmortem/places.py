@@ -14,7 +14,9 @@ from ..graph import Graph
 from ..root import Root
 from ..stacks import View, distributed_call, is_in_backward, place, stack_of
 
-_AWAITS_DEVICE = re.compile(r"synchronize|_engine_run_backward|backward|block_until_ready|wait_tensor|_str|__format__")
+_AWAITS_DEVICE = re.compile(
+    r"synchronize|_engine_run_backward|backward|block_until_ready|wait_tensor|_tensor_str|__(repr|format)__"
+)
 _READS_DEVICE = re.compile(r"\.(item|cpu|tolist|numpy|nonzero|wait)\(|synchronize\(|\.backward\(")
 _ON_THE_HOST = re.compile(r"/utils/data/|torch/serialization|torch/_inductor/|cpp_extension|file_baton|^<frozen import")
 _HOST_SOURCE = re.compile(r"\bsleep\(|\binput\(|\bopen\(|\.acquire\(")
@@ -50,7 +52,9 @@ def _call(frames: tuple[Frame, ...]) -> str:
 
 
 def _awaits_device(top: Frame) -> bool:
-    return bool(_AWAITS_DEVICE.search(top.function) if top.origin == "runtime" else _READS_DEVICE.search(top.source))
+    return bool(
+        _AWAITS_DEVICE.search(top.function + top.file) if top.origin == "runtime" else _READS_DEVICE.search(top.source)
+    )
 
 
 def _side_thread_waits(process: Process) -> bool:
@@ -82,13 +86,20 @@ def odd_ones_out(graph: Graph) -> list[Root]:
     calls = Counter(spot.call for spot in spots.values() if spot.call)
     unclear = spots.keys() - waiting - elsewhere
     if len(calls) == 1 and usual.call and 0 < len(unclear) < count:
-        # With the others blocked in the call itself, a rank that had made it would be there too.
-        return [_missing(graph, spots, unclear, everyone and len(odd) == 1)]
+        # Where waiting ranks spin, as on NCCL, one that is on a CPU may be waiting for its device as well.
+        may_wait = _spins(graph, min(unclear)) and any(_spins(graph, rank) for rank in waiting)
+        return [_missing(graph, spots, unclear, everyone and len(odd) == 1 and not may_wait)]
     if len(calls) > 1 and not calls.keys() & {*_MESSAGES, "init_process_group"} and not graph.meetings:
         return [_mismatch(graph, spots, calls, everyone)]
     if everyone and calls.total() == len(spots) and calls.keys() <= set(_MESSAGES) and len(calls) == 1:
         return [_unanswered(spots, next(iter(calls)))]
     return []
+
+
+def _spins(graph: Graph, rank: int) -> bool:
+    samples = graph.processes[rank].samples
+    stack = stack_of(samples[-1]) if samples else None
+    return stack is not None and bool(stack.active)
 
 
 def _where(spots: dict[int, Spot]) -> str:

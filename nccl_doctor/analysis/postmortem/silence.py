@@ -1,10 +1,12 @@
 """Ranks of which nothing is heard while others wait. Missing evidence is not evidence, so this names few."""
 
+from signal import SIGABRT
+
 from ...model import COMMUNICATOR_SETUP, Finding, Kind, name_ranks
 from .. import failures, words
 from ..citations import of_rank
 from ..doubts import FIND_ITS_PLACE, is_waiting
-from ..fates import Fate
+from ..fates import Fate, exit_status
 from ..graph import Graph, Meeting
 from ..root import Root
 from . import reported
@@ -19,7 +21,8 @@ def named_absentees(graph: Graph) -> list[Root]:
         found = [report for report in graph.job.reports if report.topic == topic and report.ranks]
         ranks = {rank for rank in reported.ranks(found) if not is_waiting(graph, rank)}
         if ranks:
-            sure = topic == "absent"
+            # If most did not come, the one that did may be the one that strayed.
+            sure = topic == "absent" and len(ranks) <= max(2, graph.job.world_size // 2)
             finding = Finding(
                 "missing-rank",
                 "likely" if sure else "unknown",
@@ -52,6 +55,8 @@ def silent_ranks(graph: Graph, idle: set[int]) -> list[Root]:
     else:
         culprits = {rank for rank, meetings in needed.items() if _is_alone(graph, rank, meetings, silent)}
     culprits = set() if job.muffled or idle or not _has_failed(graph) else culprits
+    # A rank that timed out ends in SIGABRT, whether or not its message was kept.
+    culprits -= {rank for rank, process in graph.processes.items() if exit_status(process) == -SIGABRT}
     suspects = (set(needed) or (set() if _is_accounted_for(graph) else silent)) - culprits
     if not culprits and (not suspects or len(suspects) > len(waiting)):
         return []

@@ -149,7 +149,7 @@ def _piece(name: str, facts: list[Fact], is_part: bool) -> Bundle:
                 claims.setdefault((who.host, first.bus, first.rank, first.size), who.pid)
         elif who.rank is None:
             continue
-        elif isinstance(what, Timeout):
+        elif isinstance(what, Timeout) and what.seq:
             claims.setdefault(("timeout", who.rank), (what.seq, what.name, fact.time))
         elif isinstance(what, Raised) and what.uncaught:
             claims.setdefault(("raised", who.rank), what.error.type)

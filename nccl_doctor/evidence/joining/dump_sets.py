@@ -97,7 +97,7 @@ def agrees_with(dumps: list[Dump], facts: list[Fact]) -> bool:
     held = [
         any(entry.seq in (0, fact.what.seq) for entry in by_rank[fact.who.rank].entries if entry.essential)
         for fact in facts
-        if isinstance(fact.what, Timeout) and fact.who.rank in by_rank
+        if isinstance(fact.what, Timeout) and fact.what.seq and fact.who.rank in by_rank
         if vocabulary.operation(fact.what.name) not in ("", "send", "recv")
     ]
     return any(held) or not held

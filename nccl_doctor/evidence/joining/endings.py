@@ -37,8 +37,11 @@ def add_events(facts: list[Fact], roster: Roster) -> None:
     aborted = {
         (f.who.file, f.who.host) for found in exits.values() for f in found if _exit(f).status == -signal.SIGABRT
     }
+    # SIGTERM is a rank's own fault only if the launcher then had to signal the others, and nobody had timed out.
+    reacted = any(_exit(f).imposed and not _exit(f).closes for found in exits.values() for f in found)
+    from_outside = bool(cancelled) or not reacted or any(isinstance(fact.what, Timeout) for fact in facts)
     for process, found in exits.items():
-        process.ending = _ending(found, aborted, bool(cancelled))
+        process.ending = _ending(found, aborted, from_outside)
     _attribute_traceback(roster.processes)
 
 
@@ -71,14 +74,14 @@ def _event(fact: Fact) -> Event | None:
     return None
 
 
-def _ending(found: list[Fact], aborted: set[tuple[str, str]], cancelled: bool) -> Ending:
+def _ending(found: list[Fact], aborted: set[tuple[str, str]], from_outside: bool) -> Ending:
     first = next((fact for fact in found if _exit(fact).launcher is not None), None)
     chosen = first or next((fact for fact in reversed(found) if _exit(fact).closes), found[-1])
     status = _exit(chosen).status
     imposed = first is None and any(_exit(fact).imposed for fact in found)
     if status == -signal.SIGKILL and first is None and chosen.who.local is not None:
         imposed |= (chosen.who.file, chosen.who.host) in aborted  # torchrun kills what SIGTERM does not end.
-    if cancelled and status in (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP):
+    if from_outside and status in (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP):
         imposed = True
     return Ending(None, status, imposed, chosen.cited)
 

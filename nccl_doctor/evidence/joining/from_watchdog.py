@@ -93,11 +93,13 @@ class WatchdogReader:
     def world_size(self) -> tuple[int, bool]:
         """The least that it can be, and whether a group that begins at rank 0 shows its size."""
         least = shown = 0
-        for works in self._clusters.values():
+        for name, works in self._clusters.items():
             flat = all(work.mark is None or work.mark.rank == work.rank for work in works)
             members = [rank for work in works for claim, _ in work.claims for rank in claim.members]
             least = max(least, *(work.rank + 1 for work in works), *map(_size, works), max(members, default=0) + 1)
-            shown = max(shown, *(map(_size, works) if flat else (0,)))
+            # Rank 0 is first in each of its groups, so alone it shows nothing of one that is named as a subgroup.
+            begins_world = flat and (name in ("0", "0?") or any(work.rank for work in works))
+            shown = max(shown, *(map(_size, works) if begins_world else (0,)))
         return least, 0 < shown == least
 
     def fill(self, groups: dict[str, Group], size: int, size_is_known: bool, dumped: list[Process]) -> None:
@@ -130,13 +132,16 @@ class WatchdogReader:
     def _add_group(self, name: str, works: list[_Work], groups: dict[str, Group], size: int, known: bool) -> None:
         anchors = {work.mark.rank if work.mark else work.rank: work.rank for work in works}
         shown = max(map(_size, works))
+        if shown and shown <= max(anchors):  # Not all of them are in a group of that size.
+            self._add_apart(works, groups)
+            return
         flat = all(local == rank for local, rank in anchors.items())
         is_one = len(anchors) == len({work.rank for work in works}) == len(set(anchors.values()))
         guessed = name.endswith("?") or name.startswith(("?", "#"))
         related = any(work.claims for work in works)  # They name one another.
         desc = next((work.mark.desc for work in works if work.mark and work.mark.desc), "")
         most = guessed and not shown and len(anchors) * 2 > size
-        if flat and is_one and (name in ("0", "0?", "#0") or shown == size or most):
+        if flat and is_one and (name in ("0", "0?", "#0") or (shown == size and known) or most):
             members = {rank: rank for rank in range(shown or size)}
             whole = not shown or shown == size
             group = Group(
@@ -148,15 +153,21 @@ class WatchdogReader:
             members = completed(anchors, max(shown, max(anchors) + 1))
             ranks = tuple(sorted(members.values()))
             partial = len(members) != (shown or size)
-            group = Group(name, "" if name[0] == "?" else name.lstrip("#"), ranks, partial, guessed, desc)
-        else:  # Several groups, which cannot be told apart.
-            for work in works:
-                alone = groups.setdefault(f"?/{work.rank}", Group(f"?/{work.rank}", "", (work.rank,), True, True))
-                self._add(work, alone, {})
+            group = Group(
+                name, "" if name[0] == "?" else name.lstrip("#"), ranks, partial, guessed and not related, desc
+            )
+        else:
+            self._add_apart(works, groups)
             return
         groups[group.id] = group
         for work in works:
             self._add(work, group, members)
+
+    def _add_apart(self, works: list[_Work], groups: dict[str, Group]) -> None:
+        """For works of several groups that cannot be told apart."""
+        for work in works:
+            alone = groups.setdefault(f"?/{work.rank}", Group(f"?/{work.rank}", "", (work.rank,), True, True))
+            self._add(work, alone, {})
 
     def _add(self, work: _Work, group: Group, members: dict[int, int]) -> None:
         process = self._roster.of_rank(work.rank)
@@ -214,6 +225,8 @@ def _name(mark: GroupMark) -> str:
 
 def _work_key(work: _Work) -> Hashable:
     timeout = work.timeout
+    if timeout is None and work.claims and work.mark is not None:
+        return work.claims[0][0].seq, work.rank - work.mark.rank  # Members whose ranks follow one another.
     return (timeout.seq, timeout.name, timeout.numel_in) if timeout else work.rank
 
 

@@ -9,7 +9,7 @@ from ..limits import MAX_RANKS
 from ..text.facts import Exit, Fact, Muffled, NcclLog, Size, Stacks
 from . import endings, from_dumps, remarks
 from .attempts import Bundle
-from .communicators import Members, matched
+from .communicators import Members, matched, one_rank_each
 from .from_nccl import NcclReader
 from .from_watchdog import WatchdogReader
 from .hints import with_hints, without_strays
@@ -21,9 +21,10 @@ OVERFLOWED = "The oldest unfinished work of {ranks} has gone from the dump. Rais
 def build(bundle: Bundle, frames: Frames, given_size: int | None) -> Job:
     notes: list[str] = []
     facts = without_strays(with_hints(bundle.facts, notes), bool(bundle.dumps), notes)
+    facts = one_rank_each(facts, notes)
     communicators = matched(facts)
     dumped, listed = from_dumps.world_size(bundle.dumps)
-    roster = Roster(facts, communicators, given_size or dumped, notes)
+    roster = Roster(facts, communicators, given_size or dumped or _stated(facts, 0), notes)
     endings.add_events(facts, roster)
     reports, tallies = remarks.reports(facts, roster, communicators), remarks.tallies(facts, roster)
     watchdog = WatchdogReader(facts, roster)

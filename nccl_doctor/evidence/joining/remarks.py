@@ -6,7 +6,7 @@ from .communicators import Members
 from .membership import completed
 from .roster import ASSUMED_GROUP, Roster, speaker_of
 
-_ABOUT_THE_SPEAKER = ("gpu", "cuda", "memory", "dead", "unresponsive", "wedged")
+_ABOUT_THE_SPEAKER = ("gpu", "cuda", "memory", "dead", "unresponsive", "wedged", "shared-memory")
 _LOCAL_INTERFACES = ("lo", "docker0", "virbr0")
 
 
@@ -67,7 +67,10 @@ def tallies(facts: list[Fact], roster: Roster) -> list[Tally]:
             levels = []
             for launched, count, members in fact.what.levels:
                 processes = [roster.process(speaker_of(fact, member)) for member in members]
-                levels.append(Level(launched, count, tuple(p.rank for p in processes if p.rank is not None)))
+                ranks = tuple(p.rank for p in processes if p.rank is not None)
+                levels.append(
+                    Level(launched, count, ranks, tuple((p.host, p.pid) for p in processes if p.rank is None))
+                )
             found.append(Tally(fact.what.communicator, fact.what.name, tuple(levels), fact.cited))
     return found
 

@@ -70,7 +70,9 @@ class _Attempt:
         if isinstance(what, NcclLog):
             first = next((c for c in what.communicators if c.started), None)
             return self._differs(at, (who.host, first.bus, first.rank, first.size), who.pid) if first else None
-        if isinstance(what, Timeout) or (isinstance(what, Raised) and what.uncaught and who.rank is not None):
+        if (isinstance(what, Timeout) and what.seq) or (
+            isinstance(what, Raised) and what.uncaught and who.rank is not None
+        ):
             return self._spoke_again(at, fact)
         return None
 

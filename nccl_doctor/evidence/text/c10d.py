@@ -26,6 +26,7 @@ _COUNTS = re.compile(
     r"[Ll]ast enqueued (?:NCCL )?work: (?P<enqueued>-?\d{1,20}),.{0,120}?"
     r"last completed (?:NCCL )?work: (?P<completed>-?\d{1,20})(?P<end>\D)?"
 )
+_GAVE_UP = re.compile(r"Some NCCL operations have failed|we are taking the entire process down")
 _SIGNAL = re.compile(r"timeout from +rank (\d{1,7}) ")
 _SITE = re.compile(r"#\d+ (\S+) from (.+):(\d{1,9})$")
 _FINGERPRINT = re.compile(
@@ -94,6 +95,8 @@ class C10d(Reader):
             add(line, _timeout(text, work, mark))
         elif mark and "] Watchdog" in text:  # Cut short.
             add(line, Timeout(mark, 0, ""))
+        elif mark and _GAVE_UP.search(text):
+            add(line, Timeout(mark, 0, "", failed=True))
         elif mark and (counts := _COUNTS.search(text)):
             self._read_counts(line, mark, counts)
         elif mark and _WEDGED.search(text):
@@ -136,6 +139,10 @@ class C10d(Reader):
             self._claim(line, head[1], int(head[3]), head[2], False)
         elif never := _DESYNC_NEVER.search(text):
             self._claim(line, never[1], 0, "", True)
+            who, own = self._desync or (line.who, None)
+            self.sink.add(
+                line, Said("absent", "reported ranks that never joined", ranks=numbers(never[1]), own=own), who
+            )
         elif lag := _DESYNC_LAG.search(text):
             self._claim(line, lag[1], int(lag[3]), "", lag[2] == "finished")
         elif step := _DESYNC_STEP.search(text):

@@ -36,7 +36,7 @@ class GroupMark(NamedTuple):
 class Timeout(Struct, frozen=True):
     mark: GroupMark | None
     seq: int
-    """0 if the line was cut short."""
+    """0 if the line does not show it."""
     name: str
     numel_in: int | None = None
     numel_out: int | None = None

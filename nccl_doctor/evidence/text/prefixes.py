@@ -39,6 +39,9 @@ _RECORD = re.compile(
     r"""\s\s|\t|[\w.-]{1,80}:\d{1,9}:\d{1,9} \[|Traceback \(|Thread \w+ |Process \d+:|srun: |slurmstepd|/job:"""
     r"""|[\w.]{0,80}[A-Z]\w{0,40}(?:Error|Exception): |[\[\]{}],?$|frame #|={8}|-{8}|Last error:"""
 )
+_RANK = re.compile(r"\[rank(\d{1,9})\]:")
+_MESSAGE = re.compile(r"(?<!: )(?=\[PG |\[Rank \d)")
+_MARK = re.compile(r"\[[^\]]{0,300}?Rank (\d{1,7})\]")
 _DOCKER = re.compile(r'\{"log":(".*"),"stream":"std')
 
 
@@ -86,11 +89,14 @@ class Splitter:
             text = _unquote(logged[1])
         who, start = self._nobody, 0
         while True:
+            begun = start
             line, start = self._peel(who, text, start, number)
             anchor = _ANCHOR.search(text, start + 1)
             end = anchor.start() if anchor else len(text)
             if text.find(" NCCL ", start, end) >= 0:
                 yield from self._nccl_parts(line, text[start:end])
+            elif len(ranks := _RANK.findall(text, begun, start)) > 1:
+                yield from _shared_out(line, text[start:end], list(map(int, ranks)))
             elif start < end or not anchor:
                 yield line._replace(text=text[start:end].rstrip() if not anchor else text[start:end])
             if anchor is None:
@@ -140,6 +146,15 @@ class Splitter:
             current = Line(Speaker(*who[:4], host, pid), "", line.number, device=int(match[2]))
             start = match.end()
         yield Line(current.who, text[start:].rstrip(), *current[2:])
+
+
+def _shared_out(line: Line, text: str, ranks: list[int]) -> Iterator[Line]:
+    """Several ranks wrote their prefixes first, and their messages after."""
+    pieces = [piece for piece in _MESSAGE.split(text) if piece.strip()]
+    for at, piece in enumerate(pieces):
+        mark = _MARK.match(piece)
+        rank = int(mark[1]) if mark and int(mark[1]) in ranks else ranks[at if len(pieces) == len(ranks) else -1]
+        yield line._replace(who=Speaker(line.who.file, rank if rank < MAX_RANKS else None), text=piece.rstrip())
 
 
 def _is_message(line: Line) -> bool:

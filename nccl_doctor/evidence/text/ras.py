@@ -9,15 +9,18 @@ from .. import vocabulary
 from ..limits import MAX_RANKS
 from .facts import Launched, Member, Roll, Said, Size, Speaker
 from .prefixes import Line
-from .reader import Reader, Sink
+from .reader import Reader, Sink, numbers
 
 _SECTION = re.compile(r"#(\d{1,6})-\d{1,6} \(([0-9a-f]{1,16})\) ([A-Z]+)")
-_TABLE = re.compile(r"\s*(\d{1,6}) +\d+ +\d+ +[\d-]+ +(\d{1,7}) +\d+ +(?:NOCOMM|INIT|RUNNING|FINALIZE|ABORT|UNKNOWN)")
+_TABLE = re.compile(
+    r"\s*(\d{1,6}) +\d+ +\d+ +[\d-]+ +(\d{1,7}) +(\d{1,7}) +(?:NOCOMM|INIT|RUNNING|FINALIZE|ABORT|UNKNOWN)"
+)
 _KIND = re.compile(r"ranks have different (\w{1,32}) operation counts")
 _LEVEL = re.compile(
     r"(?:(\d{1,7}) ranks? ha(?:ve|s)|Rank \d+ has) (?:launched up to operation (\d{1,18})|not launched any operations)"
 )
 _MEMBER = re.compile(r"(?:Rank (\d{1,7}) .{0,80}?)?[Pp]rocess (\d{1,9}) on node (\S{1,253})")
+_MISSING = re.compile(r"The missing ranks?: ([\d, -]+)")
 _GONE: dict[str, Topic] = {"DEAD": "dead", "INCOMPLETE": "unresponsive"}
 _SAYS = {"dead": "RAS considers it dead", "unresponsive": "it does not answer RAS"}
 
@@ -32,7 +35,7 @@ class Ras(Reader):
         super().__init__(sink)
         self._sizes: dict[str, int] = {}
         self._section = self._communicator = self._name = ""
-        self._size = self._report = 0
+        self._size = self._report = self._total = self._dead = 0
         self._first: Line | None = None
         self._levels: list[tuple[int, int, list[Member]]] = []
 
@@ -41,7 +44,7 @@ class Ras(Reader):
         word = text.strip()
         if word.startswith("Job summary"):
             self.pause()
-            self._report, self._sizes = line.number, {}
+            self._report, self._sizes, self._total, self._dead = line.number, {}, 0, 0
         elif section := "#" in text and _SECTION.search(text):
             self.pause()
             self._section, self._communicator = section[3], section[2].lstrip("0")
@@ -51,7 +54,9 @@ class Ras(Reader):
             self._section = word
         elif self._report and (row := _TABLE.match(text)):
             self._sizes[row[1]] = int(row[2])
+            self._total = max(self._total, int(row[3]))
             self.sink.add(line, Roll("", int(row[2]), ()))
+            self.sink.add(line, Size(self._total))
         elif self._section:
             self._read_detail(line, text)
 
@@ -67,6 +72,10 @@ class Ras(Reader):
             self._emit()
         if self._first is not None and (level := _LEVEL.search(text)):
             self._levels.append((int(level[2] or 0), int(level[1] or 1), []))
+        if (missing := _MISSING.search(text)) and self._size == self._total > 0:
+            ranks = numbers(missing[1])
+            topic: Topic = "dead" if len(ranks) == self._dead else "unresponsive"
+            self.sink.add(line, Said(topic, _SAYS[topic], ranks=ranks))
         if found := _MEMBER.search(text):
             member = Member(None if found[1] is None else int(found[1]), found[3], int(found[2]))
             if self._levels:
@@ -74,6 +83,7 @@ class Ras(Reader):
                 return
             if member.rank is not None:
                 self.sink.add(line, Roll(self._communicator, self._size, (member,)), once=True)
+            self._dead += self._section == "DEAD"
             if self._section in _GONE:
                 self._gone(line, _GONE[self._section], member)
 
@@ -99,8 +109,6 @@ class Ras(Reader):
                 self._gone(line, "dead" if rank["status"].get("considered_dead") else "unresponsive", _member(rank))
             for name, levels in _levels(present):
                 self.sink.add(line, Launched(key, name, levels, line.number), once=True)
-        if not report["communicators"]:
-            self.sink.add(line, Size(0))
 
 
 def _member(rank: dict[str, Any]) -> Member:
