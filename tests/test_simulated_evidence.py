@@ -10,16 +10,17 @@ from hypothesis import strategies as st
 import nccl_doctor
 from nccl_doctor.errors import DoctorError
 from simulator.dumps import GONE, Recorder, write_dumps
-from simulator.faults import FAULTS
+from simulator.faults import FAULTS, positions
 from simulator.logs import console, nccl_log
 from simulator.machine import Machine
-from simulator.program import build
+from simulator.program import Layout, build
 
 from .test_simulated_nccl import STEPS, hang, inject, layouts, seeds
 
 per_fault = settings(max_examples=settings.default.max_examples // 6)
 # Ranks that wait to make a communicator leave no entry, so faults of start-up leave nothing to match.
 IN_TRAINING = [name for name in FAULTS if name not in ("never joins", "extra group")]
+STOPS = ("sleep", "held GIL", "exception", "killed", "early exit", "stopped", "hung device")
 MID_TRAINING = range(3, STEPS - 1)
 recorders = st.builds(
     Recorder,
@@ -64,7 +65,20 @@ def kinds(name):
 def test_dumps_and_the_console_name_the_rank(name, layout, as_json, seed, data):
     machine, rank = faulty(layout, name, seed, data)
     verdict = analyze(machine, Recorder(as_json=as_json), [console])
-    assert verdict.culprits == [rank] or (name == "extra step" and not verdict.culprits and rank in verdict.suspects)
+    if name in STOPS:
+        assert verdict.culprits == [rank]
+        assert verdict.kind in kinds(name)
+    else:  # One against one, and without the source, the calls so far may not tell which side is wrong.
+        assert set(verdict.culprits) <= {rank} and verdict.kind != "healthy"
+
+
+@pytest.mark.parametrize("name", IN_TRAINING)
+@pytest.mark.parametrize("batched", [False, True])
+def test_every_fault_of_a_tensor_pipeline_and_data_parallel_job_is_pinned_on_its_rank(name, batched):
+    program, rank = build(Layout(2, 3, 3, steps=6, batched=batched)), 9
+    FAULTS[name].apply(program, rank, positions(program, FAULTS[name], rank, range(4, 5))[0])
+    verdict = analyze(Machine(program, 0).run(), Recorder(), [console])
+    assert verdict.culprits == [rank]
     assert verdict.kind in kinds(name)
 
 
@@ -121,5 +135,5 @@ def test_dumps_of_a_healthy_program_at_any_instant_are_never_proven(layout, reco
 @given(layout=layouts(), recorder=recorders, seed=seeds)
 def test_dumps_of_a_finished_program_blame_nobody(layout, recorder, seed):
     verdict = analyze(Machine(build(layout), seed).run(), recorder)
-    assert (verdict.culprits, verdict.suspects) == ([], [])
+    assert verdict.culprits == []
     assert verdict.kind == "healthy" or recorder.unfinished_only

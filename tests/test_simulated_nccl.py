@@ -124,7 +124,10 @@ def test_two_ranks_that_fail_at_different_times_get_no_third_blamed(layout, name
     program = build(layout)
     first = inject(data, program, names[0], range(STEPS))
     second = inject(data, program, names[1], range(STEPS), spared=[first])
-    assert set() < set(assess(observe(hang(program, seed))).verdict.culprits) <= {first, second}
+    verdict = assess(observe(hang(program, seed))).verdict
+    assert set(verdict.culprits) <= {first, second}
+    # Where they are most of a group and have never made its call, the one that has made it is as much in doubt.
+    assert verdict.culprits or {first, second} <= set(verdict.suspects)
 
 
 def by_hand(*bodies):

@@ -120,7 +120,7 @@ def _root(graph: Graph, waits: dict[int, tuple[float, Meeting]], due_in: float, 
     waiters = meeting.waiting.keys() - ranks
     waited = words.seconds(paused) if paused or graph.job.watched else "in vain"
     why = [f"{words.verb(waiters, 'has', 'have') if running else name_ranks(waiters)} waited {waited}"]
-    why += [f"{name_ranks(r)} {text}" for r, text in words.grouped({r: _doing(graph, r) for r in named})[:4]]
+    why += [words.agreeing(r, text) for r, text in words.grouped({r: _doing(graph, r) for r in named})[:4]]
     finding = Finding(
         "rendezvous" if starting else "missing-rank",
         "likely" if culprits else "unknown",

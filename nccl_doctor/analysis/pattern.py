@@ -15,6 +15,7 @@ from .ledger import Ledger
 from .stacks import loops
 
 MAX_PARTNERS = 4
+LONG_HABIT = 32
 
 # From coarse to fine. Sizes may vary from step to step, and one call may be made from different lines.
 LEVELS: tuple[Callable[[Call], Hashable], ...] = (
@@ -154,11 +155,17 @@ class Patterns:
             touched = {channel(rank, op.call), channel(rank, expected.call)}
             if not touched & channels or trace.is_routine(position) or trace.only_moved_on(position, others_did):
                 continue
+            if op is not stance and trace.echoes[position - 1].length < LONG_HABIT and self._is_partial(rank):
+                continue  # It may be the end of an inner loop, whose earlier ends have gone from the record.
             # Partners that meet it after the loop may have left that loop at its proper end.
             left_loop = not (loops(expected.call.path) or frozenset()) <= (loops(op.call.path) or frozenset())
             if (left_loop and trace.is_new(position)) or not self._is_shared(rank, op, level):
                 return Departure(op, expected, trace.echoes[position - 1].length)
         return None
+
+    def _is_partial(self, rank: int) -> bool:
+        process = self._ledger.processes[rank]
+        return process.basis != "probe" and next((op.seq for op in process.ops if op.call.name), 1) != 1
 
     def _is_shared(self, rank: int, op: Op, level: int) -> bool:
         """Whether the partners of this call made the same one, and it was as new to them."""

@@ -90,7 +90,7 @@ def group_order(graph: Graph, durations: Durations) -> list[Root]:
     culprits = odd if odd and len(odd) * 2 < len(made) else set()
     holds = [(rank, hold.op) for meeting in meetings for rank, hold in meeting.waiting.items()]
     running = graph.job.outcome.state == "running"
-    proven = not running or any(graph.is_settled(rank, op) for rank, op in holds)
+    proven = (graph.job.watched and not running) or any(graph.is_settled(rank, op) for rank, op in holds)
     paused = max(durations.longest(meeting) for meeting in meetings)
     said = words.grouped({rank: f"[{format_ranks(groups[key].ranks)}]" for rank, key in made.items()})
     alive = any(graph.fate(rank) is Fate.ALIVE for rank, _ in holds)

@@ -24,6 +24,12 @@ def verb(ranks: Iterable[int], one: str, several: str) -> str:
     return f"{name_ranks(distinct)} {one if len(distinct) == 1 else several}"
 
 
+def agreeing(ranks: list[int], predicate: str) -> str:
+    """`predicate` is written for one rank."""
+    first, _, rest = predicate.partition(" ")
+    return f"{verb(ranks, first, {'is': 'are', 'was': 'were'}.get(first, first))} {rest}"
+
+
 def who(ranks: Iterable[int], processes: dict[int, Process]) -> str:
     distinct = set(ranks)
     process = processes.get(next(iter(distinct))) if len(distinct) == 1 else None

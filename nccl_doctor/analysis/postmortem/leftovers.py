@@ -73,7 +73,7 @@ def unexplained(graph: Graph) -> list[Root]:
         if s.error is not None
     ]
     exits = {rank: words.ending(exit_status(graph.processes[rank])) for rank in died}
-    why += [words.sentence(f"{name_ranks(ranks)} {how}") for ranks, how in words.grouped(exits)[:2]]
+    why += [words.sentence(words.agreeing(ranks, how)) for ranks, how in words.grouped(exits)[:2]]
     suspects: list[int] = []
     if waiting:
         summary, hint = _of_waiting(graph, waiting)

@@ -67,7 +67,7 @@ class DumpReader:
         turns: Counter[Hashable] = Counter()
         for key, group in dump.groups.items():
             ranks, partial = self._members(key, group, dump.rank or 0)
-            name = "0" if _is_world(key, group) else key.removeprefix("#")
+            name = "0" if _is_world(key, group) else key
             identity: Hashable = (name, group.packed or ranks)
             if group.anonymous and listed(group) and name != "0":  # Known only by its members, and its turn.
                 turns[ranks] += 1
