@@ -81,7 +81,7 @@ def run(
 @app.command()
 def analyze(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="Logs, dumps, archives, directories, or - for stdin.")
+        list[Path], typer.Argument(metavar="PATH", help="Logs, dumps, archives, directories, or - for stdin.")
     ],
     json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
     world_size: Annotated[

@@ -6,6 +6,7 @@ one worker dies, and cannot start inside a daemonic process.
 """
 
 import contextlib
+import faulthandler
 import gc
 import os
 import resource
@@ -105,6 +106,7 @@ class Pool:
 def _serve(connection: Connection) -> NoReturn:
     try:
         gc.disable()
+        faulthandler.disable()
         signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         while True:
