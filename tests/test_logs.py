@@ -11,7 +11,7 @@ import zipfile
 import pytest
 
 import nccl_doctor
-from nccl_doctor.evidence.text import scan
+from nccl_doctor.evidence.text import skim
 
 from . import messages as m
 from .log_cases import CASES, WATCHDOG, but
@@ -139,17 +139,28 @@ def test_a_line_cut_short_anywhere_never_makes_its_rank_a_culprit(tmp_path):
 
 def test_evidence_is_found_and_cited_wherever_it_lies_in_a_long_log(tmp_path):
     line = "step 1234 | loss 0.5678 | nothing of interest\n"
-    seam = (scan.CHUNK * 6 + (1 << 16)) // len(line)
+    seam = (skim.CHUNK * 6 + (1 << 16)) // len(line)
     for before in range(seam - 50, seam + 5, 2):
         (tmp_path / "log").write_text(line * before + m.traceback(2, "KeyError: 1") + line * 12_000)
         verdict = nccl_doctor.analyze(tmp_path)
         assert (verdict.culprits, verdict.findings[0].evidence[0].line) == ([2], before + 1)
 
 
+def test_a_large_file_gives_the_same_lines_on_disk_as_in_a_stream(tmp_path):
+    filler = "".join(f"step {n} | {'ok' if n % 5000 else 'signal to noise'}\n" for n in range(600_000))
+    text = "".join(filler + m.timeouts([rank]) for rank in but(4, 2)) + filler
+    (tmp_path / "log").write_text(text)
+    (tmp_path / "log.gz").write_bytes(gzip.compress(text.encode(), 1))
+    expected = [number for number, line in enumerate(text.splitlines(), 1) if "Watchdog caught" in line]
+    for name in ("log", "log.gz"):
+        verdict = nccl_doctor.analyze(tmp_path / name)
+        assert (verdict.culprits, [cited.line for cited in verdict.findings[0].evidence]) == ([2], expected[:2])
+
+
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if isinstance(case.files, str)])
 def test_every_log_holds_a_word_that_ends_the_skimming(name):
-    assert any(word in CASES[name].files for word in scan.ALARMS)
-    assert len(scan.ALARMS) <= 64
+    assert any(word in CASES[name].files for word in skim.ALARMS)
+    assert len(skim.ALARMS) <= 32
 
 
 def tar(files, mode="w:gz"):

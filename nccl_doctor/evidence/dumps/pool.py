@@ -11,7 +11,6 @@ import gc
 import os
 import resource
 import signal
-import warnings
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import NoReturn
@@ -19,11 +18,11 @@ from typing import NoReturn
 import msgspec
 
 from ..limits import MAX_WHOLE, MIB, Unreadable
+from ..workers import cores, fork
 from .decode import decode
 from .entries import reduce_dump
 from .records import Dump
 
-MAX_WORKERS = 16
 HISTORY = 64_000
 """How many finished calls are kept of all ranks together."""
 MIN_HISTORY = 64
@@ -40,8 +39,7 @@ def history_per_rank(ranks: int) -> int:
 
 class Pool:
     def __init__(self) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._size = min(cores, MAX_WORKERS)
+        self._size = cores()
         self._pids: dict[Connection, int] = {}
         self._busy: dict[Connection, tuple[int, str]] = {}
         self._submitted = 0
@@ -69,9 +67,7 @@ class Pool:
 
     def _start(self) -> Connection:
         ours, theirs = Pipe()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # The child takes no lock that a thread could hold.
-            pid = os.fork()
+        pid = fork()
         if pid == 0:
             for connection in (ours, *self._pids):
                 connection.close()

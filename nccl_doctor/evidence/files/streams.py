@@ -5,7 +5,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 from ..limits import MAX_EXPANDED, MAX_RATIO, MAX_WHOLE, MIB, Unreadable
 
@@ -47,6 +47,8 @@ class Stream:
     """A fault in the stream beneath is raised only once everything before it has been handed out."""
 
     def __init__(self, inner: Readable, count: Callable[[int], None] | None = None) -> None:
+        self._inner: Any = inner
+        self.position = 0
         self._read = getattr(inner, "read1", inner.read)
         self._count = count
         self._fault: Unreadable | None = None
@@ -58,7 +60,16 @@ class Stream:
         if not self._pending and self._fault is not None:
             raise self._fault
         data, self._pending = self._pending[:size], self._pending[size:]
+        self.position += len(data)
         return data
+
+    def skip(self, size: int) -> None:
+        """Only for a file on disk."""
+        self.position += size
+        self._pending = b""
+        self._inner.seek(self.position)
+        if self._count is not None:
+            self._count(size)
 
     def whole(self) -> bytes:
         parts = []

@@ -14,7 +14,8 @@ from .nccl import Nccl
 from .prefixes import Splitter
 from .ras import Ras
 from .reader import Reader, Sink
-from .scan import AFTER, Keywords, Scan
+from .scan import AFTER, Scan
+from .skim import Keywords
 from .stacks import StackDumps
 from .tracebacks import Tracebacks
 from .unwrap import logical_lines
@@ -37,7 +38,7 @@ def read_log(source: Source, frames: Frames, inventory: Inventory) -> list[Fact]
     sink = Sink(frames)
     nccl, documents = Nccl(sink), Documents(sink)
     readers = [nccl, documents, *(reader(sink) for reader in _PLAIN)]
-    scan = Scan(source.stream, _keywords())
+    scan = Scan(source, _keywords())
     for line in Splitter(source.name).split(logical_lines(scan)):
         if line is None:
             for reader in readers:
