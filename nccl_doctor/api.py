@@ -49,7 +49,10 @@ def analyze(
 
 def _verdict(candidate: Candidate) -> Verdict | DoctorError:
     try:
-        return assess_all(candidate.jobs()).verdict
+        verdict = assess_all(candidate.jobs()).verdict
+        is_tie = bool(verdict.suspects) and not verdict.culprits and verdict.cause == "code"
+        jobs = candidate.in_depth(verdict.suspects) if is_tie and candidate.in_depth else None
+        return verdict if jobs is None else assess_all(jobs).verdict
     except DoctorError as error:
         return error
 

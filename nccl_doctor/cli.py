@@ -96,15 +96,18 @@ def analyze(
     Example: nccl-doctor analyze slurm-123.out dumps/
     """
     from . import api
-    from .report import as_json, text
     from .report.progress import ProgressLine
 
     gc.set_threshold(100_000)  # Large evidence is millions of objects, and almost no cycles.
     with closing(ProgressLine(sys.stderr)) as progress:
         verdict = api.analyze(paths, world_size=world_size, attempt=attempt, progress=progress)
     if json:
+        from .report import as_json
+
         print(as_json.render(verdict))
     else:
+        from .report import text
+
         text.show(verdict, sys.stdout)
     raise typer.Exit(0 if verdict.kind == "healthy" else 1)
 

@@ -9,6 +9,7 @@ import pytest
 
 import nccl_doctor
 from nccl_doctor.errors import DoctorError
+from nccl_doctor.evidence.dumps import pool
 from simulator.dumps import Recorder, write_dumps
 from simulator.faults import FAULTS, positions
 from simulator.machine import Machine
@@ -117,6 +118,15 @@ def test_a_traceback_explains_a_missing_dump(tmp_path):
     write_dumps(hung("exception", 5), tmp_path, Recorder())
     (tmp_path / "slurm-1.out").write_text(m.traceback(5, "KeyError: 'labels'"))
     assert gist(nccl_doctor.analyze(tmp_path)) == ("rank-died", (5,), ())
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_tie_in_a_large_job_is_broken_by_the_suspects_whole_histories(packed, tmp_path, monkeypatch):
+    monkeypatch.setattr(pool, "HISTORY", 0)  # As with thousands of ranks.
+    written = write_dumps(hung("different shape", 5, 4, Layout(2, 1, 4, steps=6, layers=40)), tmp_path, Recorder())
+    if packed:
+        (tmp_path / "all.tgz").write_bytes(tar({path.name: path.read_bytes() for path in written.values()}))
+    assert nccl_doctor.analyze(tmp_path / "all.tgz" if packed else tmp_path).culprits == [5]
 
 
 class RunsCode:

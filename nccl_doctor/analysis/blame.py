@@ -13,7 +13,7 @@ from . import failures, steps
 from .circles import knots, without
 from .conflicts import Conflict, Side, earlier_mismatch
 from .graph import Graph
-from .pattern import LEVELS, Departure, Patterns
+from .pattern import LEVELS, LONG_HABIT, Departure, Patterns
 from .peers import intended_peer
 from .twins import Twins
 
@@ -49,14 +49,17 @@ class Judge:
             minority = [side for side in sides if len(side) < most]
             departures = next(filter(None, self._departures(conflict, minority)), {})
             return Blame(_ranks(minority), departures=departures, by_rule=True)
-        # Without their numbers, a receive that is merely queued looks unanswered once its small send has finished.
-        may_not_be = not conflict.firm and any(op is not None and op.aligned for op in conflict.stances.values())
-        if may_not_be or len(conflict.stances) > MAX_COMPARED or not all(map(self._has_history, conflict.stances)):
+        if len(conflict.stances) > MAX_COMPARED or not all(map(self._has_history, conflict.stances)):
             return Blame(suspects=_ranks(sides))
-        for departures in self._departures(conflict, sides):
+        # Without their numbers, a message that has been answered can look unanswered, and the circle may not be one.
+        may_not_be = not conflict.firm and any(op is not None and op.aligned for op in conflict.stances.values())
+        for found in self._departures(conflict, sides):
+            departures = {rank: d for rank, d in found.items() if not may_not_be or d.habit >= LONG_HABIT}
             departed = [side for side in sides if side.keys() <= departures.keys()]
             if 0 < len(departed) < len(sides) and not all(self._is_vouched(conflict, side) for side in departed):
                 return Blame(_ranks(departed), departures=departures, by_rule=True)
+        if may_not_be:
+            return Blame(suspects=_ranks(sides))
         for narrow in (self._by_exit, self._by_steps, self._by_earlier_mismatch, self._by_twins):
             sides = narrow(conflict, sides) or sides
             if len(sides) == 1:

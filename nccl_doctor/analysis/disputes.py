@@ -57,6 +57,8 @@ def _judge(graph: Graph, durations: Durations, found: list[Conflict], edges: cir
         rest = circles.without(knot, blame.culprits) if blame.culprits else _without_circle(knot, conflict)
         knots += circles.knots(rest)
 
+    if not graph.job.watched:
+        judged = _without_echoes(judged)
     # One rank's mistake shows in several places. A conflict that a known culprit is party to names nobody new.
     roots = []
     named: set[int] = set()
@@ -70,6 +72,15 @@ def _judge(graph: Graph, durations: Durations, found: list[Conflict], edges: cir
             doubted |= blame.suspects
             roots.append(_root(graph, durations, conflict, blame))
     return roots
+
+
+def _without_echoes(judged: list[tuple[Conflict, Blame]]) -> list[tuple[Conflict, Blame]]:
+    """Undecided circles that all pass through one rank are told by the smallest of them."""
+    open_circles = [pair for pair in judged if pair[0].form == "circle" and not pair[1].culprits]
+    if not open_circles or not set.intersection(*(blame.suspects for _, blame in open_circles)):
+        return judged
+    smallest = min(open_circles, key=lambda pair: len(pair[1].suspects))
+    return [pair for pair in judged if pair is smallest or pair[0].form != "circle" or pair[1].culprits]
 
 
 def _without_circle(knot: circles.Edges, conflict: Conflict) -> circles.Edges:

@@ -28,6 +28,8 @@ class Doubts:
         self._graph = graph
         self._absent = absent
         self._blamed = blamed
+        firsts = [meeting for meeting in graph.meetings.values() if meeting.slot.seq == 1 and meeting.call.is_p2p]
+        self._owe_a_first_message = {rank for meeting in firsts for rank in meeting.free}
         idle = sum(not is_waiting(graph, rank) for rank in graph.processes.keys() - blamed)
         self._has_rivals = idle > 1 or bool(blamed) or len(graph.processes) < graph.job.world_size
         """Whether there is anyone whom an idle rank could be waiting for unseen."""
@@ -61,7 +63,7 @@ class Doubts:
         """
         job, history = self._graph.job, self._graph.ledger.histories[process.rank or 0]
         sends = any(op.call.is_p2p for op in history.ops)
-        if meeting.slot.seq == 1 and meeting.call.is_p2p and sends and job.world_size > 2:
+        if process.rank in self._owe_a_first_message and sends and job.world_size > 2:
             return True
         if not self._has_rivals or not (len(job.groups) > 1 or sends or meeting.call.is_p2p):
             return False

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from ..errors import DoctorError
 from ..model import Job
 from .dumps.decode import is_dump
-from .dumps.pool import Pool
+from .dumps.pool import Pool, history_per_rank
 from .dumps.records import Dump
 from .encodings import is_text
 from .files.archives import Source
@@ -25,6 +26,7 @@ from .joining.job import build
 from .joining.names import pattern
 from .limits import MAX_WHOLE, Unreadable
 from .run_directory import read_run
+from .second_look import with_history
 from .text.facts import Address, Fact, JobId, Muffled, Raised, Size
 from .text.log import read_log
 
@@ -40,6 +42,8 @@ class Candidate(NamedTuple):
 
     name: str
     jobs: Callable[[], list[Job]]
+    in_depth: Callable[[list[int]], list[Job] | None] | None = None
+    """The same with these ranks' whole histories, if that adds anything."""
 
 
 class Gathered(NamedTuple):
@@ -53,14 +57,16 @@ def gather(paths: Sequence[Path], world_size: int | None = None, progress: Progr
     found = find(paths, inventory)
     logs: dict[str, list[Fact]] = {}
     alike = Counter(pattern(str(path)) for path, _ in found.files)
-    packed = PackedRuns()
+    packed, submitted = PackedRuns(), 0
     with closing(Pool()) as pool:
         for source in sources(found.files, inventory):
             try:
                 if packed.takes(source):
                     continue
                 if is_dump(source.stream.head):
-                    pool.submit(source.name, _content(source), alike[pattern(source.name)])
+                    submitted += 1
+                    expected = max(submitted, alike[pattern(source.name)])
+                    pool.submit(source.name, _content(source), history_per_rank(expected))
                 elif facts := _read_other(source, frames, inventory):
                     logs.setdefault(source.name, []).extend(facts)
             except Unreadable as error:
@@ -71,7 +77,10 @@ def gather(paths: Sequence[Path], world_size: int | None = None, progress: Progr
     dumps = [dump for dump in dumps if not dump.name.startswith(own)]
     inventory.doubt_lookalikes([dump.name for dump in dumps])
     bundles = [b for b in attempts(logs, name_dumps(dumps, inventory)) if b.dumps or any(map(_is_evidence, b.facts))]
-    candidates = [Candidate(bundle.name, partial(_jobs, bundle, frames, world_size)) for bundle in bundles]
+    candidates = [
+        Candidate(b.name, partial(_jobs, b, frames, world_size), partial(_in_depth, b, frames, world_size, found.files))
+        for b in bundles
+    ]
     by_age = sorted(found.runs, key=lambda run: run.manifest.stat().st_mtime)
     # A run directory knows more than the logs of the same job, so it comes last, and is preferred.
     candidates += [Candidate(str(run.path), partial(read_run, run)) for run in (*by_age, *packed.runs())]
@@ -82,6 +91,15 @@ def gather(paths: Sequence[Path], world_size: int | None = None, progress: Progr
 
 def _jobs(bundle: Bundle, frames: Frames, world_size: int | None) -> list[Job]:
     return [build(bundle, frames, world_size)]
+
+
+def _in_depth(
+    bundle: Bundle, frames: Frames, world_size: int | None, files: list[tuple[Path, int]], ranks: list[int]
+) -> list[Job] | None:
+    kept = history_per_rank(len(bundle.dumps))
+    shortened = any(dump.size > kept for dump in bundle.dumps if dump.rank in ranks[:1])
+    dumps = with_history(bundle.dumps, ranks, files) if shortened else None
+    return None if dumps is None else _jobs(replace(bundle, dumps=dumps), frames, world_size)
 
 
 def _content(source: Source) -> Path | bytes:

@@ -45,15 +45,14 @@ class Pool:
         self._submitted = 0
         self._results: dict[int, tuple[str, Dump | str]] = {}
 
-    def submit(self, name: str, content: Path | bytes, expected: int) -> None:
-        """`expected` is how many dumps there are likely to be, at least."""
+    def submit(self, name: str, content: Path | bytes, history: int) -> None:
         if len(self._busy) >= self._size:
             self._collect()
         worker = next((worker for worker in self._pids if worker not in self._busy), None) or self._start()
         self._submitted += 1
         self._busy[worker] = (self._submitted, name)
         with contextlib.suppress(OSError):  # Its death shows when the result is collected.
-            worker.send((content, history_per_rank(max(expected, self._submitted))))
+            worker.send((content, history))
 
     def results(self) -> list[tuple[str, Dump | str]]:
         """In the order submitted: each name with its dump, or with what is wrong with it."""

@@ -62,6 +62,8 @@ class Dump(Struct):
     """The status shows unfinished work that has gone from the buffer."""
     name: str = ""
     rank: int | None = None
+    in_full: bool = False
+    """Its history is wanted, and is not to be shortened."""
 
     @property
     def latest(self) -> float:

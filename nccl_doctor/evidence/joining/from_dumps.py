@@ -113,7 +113,7 @@ class DumpReader:
 
     def _ops(self, dump: Dump, ids: dict[str, str]) -> list[Op]:
         calls = [self._call(signature, ids[signature.group]) for signature in dump.signatures]
-        recent = len(dump.entries) - self._keep
+        recent = 0 if dump.in_full else len(dump.entries) - self._keep
         room = len(dump.groups) + 1
         ops = [
             _op(entry, calls[entry.signature], room, dump.name)

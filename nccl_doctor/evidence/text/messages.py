@@ -67,7 +67,6 @@ PATTERNS = (
     Pattern("gpu", ("fallen off the bus",), r"NVRM: GPU (?:\w{4}:)?(?P<bus>\w\w:\w\w)\.\d: GPU has fallen off the bus"),
 )  # fmt: skip
 
-_COMPILED = [(pattern, re.compile(pattern.regex)) for pattern in PATTERNS]
 _ANY = re.compile("|".join(re.escape(word) for pattern in PATTERNS for word in pattern.keywords))
 _UNIQUE_ID = re.compile(
     r"\[(\d{1,7})\] is setting up NCCL communicator and retrieving ncclUniqueId from \[0\] via c10d key-value store "
@@ -111,8 +110,8 @@ class Messages(Reader):
                 add(line, Size(int(size[1])))
 
     def _read_known(self, line: Line, text: str) -> None:
-        for pattern, regex in _COMPILED:
-            if any(word in text for word in pattern.keywords) and (match := regex.search(text)):
+        for pattern in PATTERNS:
+            if any(word in text for word in pattern.keywords) and (match := re.search(pattern.regex, text)):
                 found = {name: value for name, value in match.groupdict().items() if value}
                 if "size" in found:
                     self.sink.add(line, Size(int(found["size"])))
