@@ -114,11 +114,13 @@ def sides(ops: dict[int, Op]) -> list[dict[int, Op]]:
     return list(found.values())
 
 
-def representatives(found: list[dict[int, Op]]) -> list[Call]:
-    return [next(iter(side.values())).call for side in found]
+def cannot_finish(ops: dict[int, Op]) -> bool:
+    """Whether the calls of one operation differ in a way that the backend does not let through."""
+    calls = [next(iter(side.values())).call for side in sides(ops)]
+    return len(calls) > 1 and not _can_finish(calls)
 
 
-def can_finish(calls: list[Call]) -> bool:
+def _can_finish(calls: list[Call]) -> bool:
     """Whether the backend completes these together, rightly or not: it compares no types or reduce ops."""
     if len(calls) == 2 and calls[0].is_p2p and not runs_ahead(calls[0]):
         send, receive = sorted(calls, key=lambda call: call.name, reverse=True)

@@ -114,8 +114,7 @@ class Completion:
 
     def _finish(self, slot: Slot) -> list[int]:
         ops = self._ledger.ops(slot)
-        sides = backends.sides(ops)
-        if len(sides) > 1 and not backends.can_finish(backends.representatives(sides)):
+        if backends.cannot_finish(ops):
             return []
         # On gloo, a rank that seems to be alone in an operation is only waiting for the GIL to leave it.
         left = [rank for rank, op in ops.items() if not self.is_finished(rank, op)]

@@ -64,7 +64,9 @@ def _is_last(graph: Graph, rank: int, op: Op, stuck: set[int]) -> bool:
     if op not in completion.certain or op.state is State.CALLED or op.aligned or graph.processes[rank].overflowed:
         return False
     # An older operation may be what holds this one back. In a dump, one that has been overtaken is not.
-    if any(other is not op and other.index < work[0].index and not _is_overtaken(other) for other in unfinished):
+    if any(
+        other is not op and other.index < work[0].index and other.wait is not Wait.OVERTAKEN for other in unfinished
+    ):
         return False
     for part in work:
         slot = graph.ledger.slot(rank, part)
@@ -78,10 +80,6 @@ def _is_last(graph: Graph, rank: int, op: Op, stuck: set[int]) -> bool:
             if theirs is not None and (theirs in completion.assumed or not completion.is_finished(peer, theirs)):
                 return False
     return True
-
-
-def _is_overtaken(op: Op) -> bool:
-    return op.wait is Wait.OVERTAKEN
 
 
 def _peers_finished(graph: Graph, meeting: Meeting) -> bool:

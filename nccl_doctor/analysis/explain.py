@@ -10,6 +10,8 @@ from .root import sites
 from .setup import CREATION_FIX
 from .stacks import loops, place
 
+IN_ORDER = "Make every member call the same collectives in order: look for a branch on rank or on local data."
+
 
 class Explanation:
     def __init__(self, graph: Graph, conflict: Conflict, blame: Blame) -> None:
@@ -230,7 +232,7 @@ class Explanation:
             )
         if self.kind == "group-order":
             return "Use the groups in the same order on every rank."
-        return "Make every member call the same collectives in order: look for a branch on rank or on local data."
+        return IN_ORDER
 
     def sites(self) -> list[Site]:
         blame = self._blame

@@ -140,10 +140,9 @@ class Graph:
         call = meeting.call
         meeting.any_one_will_do = call.name == "recv" and call.peer is None and not backends.runs_ahead(call)
         meeting.lacking = self._lacking(meeting)
-        sides = backends.sides(meeting.ops)
         # Messages that were paired without their numbers may differ because they are different messages.
-        if len(sides) > 1 and not call.is_creation and not (call.is_p2p and meeting.is_aligned):
-            meeting.mismatched = not backends.can_finish(backends.representatives(sides))
+        if not call.is_creation and not (call.is_p2p and meeting.is_aligned):
+            meeting.mismatched = backends.cannot_finish(meeting.ops)
         root_lacking = backends.is_rooted(call) and call.peer in meeting.lacking
         for rank in meeting.lacking:
             held = self._holding(rank, meeting)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ..model import printable
 from ..probe.origins import FORKED_AT, RUNTIME, origin
 from ..rundir import StoredFrame
 from ..sources import Sources
@@ -44,8 +45,4 @@ class FrameTable:
     def _describe(self, file: str, line: int, function: str, interpreter: Interpreter) -> StoredFrame:
         whose: Any = origin(file, interpreter.stdlib, interpreter.runtime_dirs)
         loops = None if whose == RUNTIME else self._sources.loops(file, line)
-        return StoredFrame(_printable(file), line, function, whose, self._sources.text(file, line), loops)
-
-
-def _printable(text: str) -> str:
-    return text.encode(errors="replace").decode()
+        return StoredFrame(printable(file), line, function, whose, self._sources.text(file, line), loops)

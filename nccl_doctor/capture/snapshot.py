@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from ..model import MAIN_THREAD
+from ..model import MAIN_THREAD, printable
 from ..rundir import (
     Snapshot,
     StoredCounters,
@@ -104,7 +104,7 @@ class _Builder:
         return [
             StoredError(
                 link["type"],
-                link["message"].encode(errors="replace").decode(),
+                printable(link["message"]),
                 self.table.add(link["frames"], interpreter),
             )
             for link in chain

@@ -3,9 +3,9 @@
 from contextlib import closing, suppress
 from pathlib import Path
 
+from ..model import printable
 from .dumps.pool import Pool
 from .dumps.records import Dump
-from .files.archives import printable
 from .files.inventory import Inventory
 from .files.walk import STDIN, sources
 from .limits import Unreadable

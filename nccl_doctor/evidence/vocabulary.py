@@ -19,6 +19,8 @@ _TORCH_TYPES = {
     "Float": "float32", "Double": "float64", "Half": "float16", "Long": "int64", "Int": "int32", "Short": "int16",
     "Char": "int8", "Byte": "uint8",
 }  # fmt: skip
+SIZED = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter", "send", "recv")
+"""The operations whose input has one size on all members."""
 NCCL_TYPES = (
     "int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bfloat16",
     "float8_e4m3", "float8_e5m2",

@@ -24,6 +24,7 @@ from .job import (
 )
 from .ranks import format_ranks, name_ranks
 from .reports import Citation, Level, Report, Tally, Topic
+from .text import printable
 from .verdict import Assessment, Attempt, Cause, Confidence, Finding, Kind, Position, Role, Site, Verdict
 
 __all__ = [
@@ -64,4 +65,5 @@ __all__ = [
     "Wait",
     "format_ranks",
     "name_ranks",
+    "printable",
 ]

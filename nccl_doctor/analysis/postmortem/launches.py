@@ -21,10 +21,6 @@ def _series(graph: Graph) -> list[list[Tally]]:
     return list(found.values())
 
 
-def _counts(tally: Tally) -> list[tuple[int, int]]:
-    return [(level.launched, level.members) for level in tally.levels]
-
-
 def is_advancing(graph: Graph) -> bool:
     compared = [series for series in _series(graph) if len(series) > 1]
     moved = [series[-1].levels[0].launched > series[-2].levels[0].launched for series in compared]

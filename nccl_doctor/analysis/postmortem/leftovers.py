@@ -1,11 +1,10 @@
 """What can still be said when no rank stands out."""
 
-from msgspec.structs import replace
-
 from ...model import Finding, name_ranks
 from .. import words
 from ..citations import of_rank
 from ..doubts import is_waiting
+from ..explain import IN_ORDER
 from ..fates import Fate, exit_status
 from ..fates_in_logs import standing_in_logs
 from ..graph import Graph
@@ -17,7 +16,6 @@ MORE_EVIDENCE = (
     "Next time, start the job with `nccl-doctor run -- COMMAND`, or set TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and "
     "TORCH_NCCL_DUMP_ON_TIMEOUT=1 and bring every rank's dump."
 )
-_IN_ORDER = "Make every member call the same collectives in order: look for a branch on rank or on local data."
 
 
 def ahead_of_the_rest(graph: Graph) -> list[Root]:
@@ -35,7 +33,7 @@ def ahead_of_the_rest(graph: Graph) -> list[Root]:
                 suspects=past,
                 why=words.sentence(f"{name_ranks(meeting.waiting)} wait in {stuck}, and rank {past[0]} in {theirs}")
                 + " It may have made a different call, or a fault of a link or a GPU may have let only it through.",
-                fix=_IN_ORDER,
+                fix=IN_ORDER,
             )
             return [Root(finding, [meeting])]
     return []
@@ -51,7 +49,7 @@ def unplaced_mismatch(graph: Graph) -> list[Root]:
         "Failure: ranks disagreed on a collective, and the logs do not show which is wrong.",
         cause="code",
         why=reported.quote(found[0]),
-        fix=_IN_ORDER,
+        fix=IN_ORDER,
         evidence=reported.citations(found),
     )
     return [Root(finding)]
@@ -87,8 +85,10 @@ def unexplained(graph: Graph) -> list[Root]:
     else:
         summary = "The job failed or stalled, and the logs do not tie that to a rank."
     evidence += reported.citations(said) + [p.cited for p, _ in nameless[:2] if p.cited]
-    finding = Finding("inconclusive", "unknown", summary, [], suspects, "unknown", " ".join(why), MORE_EVIDENCE)
-    return [Root(replace(finding, evidence=evidence), graph.in_flight())]
+    finding = Finding(
+        "inconclusive", "unknown", summary, suspects=suspects, why=" ".join(why), fix=MORE_EVIDENCE, evidence=evidence
+    )
+    return [Root(finding, graph.in_flight())]
 
 
 def _of_waiting(graph: Graph, waiting: list[int]) -> tuple[str, str]:

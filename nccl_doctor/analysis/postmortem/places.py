@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from ...model import Finding, Frame, Kind, Process, name_ranks
 from .. import words
+from ..explain import IN_ORDER
 from ..fates import Fate
 from ..graph import Graph
 from ..root import Root
@@ -145,7 +146,7 @@ def _mismatch(graph: Graph, spots: dict[int, Spot], calls: Counter[str], everyon
         [] if sure else sorted(suspects),
         "code",
         _where(spots) + " Stacks do not show on which group a call is.",
-        "Make every member call the same collectives in order: look for a branch on rank or on local data.",
+        IN_ORDER,
     )
     return Root(finding)
 

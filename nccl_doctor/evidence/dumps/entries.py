@@ -17,7 +17,6 @@ from .states import States, is_message
 MAX_FRAMES = 64
 MAX_TEXT = 512
 _ENDS = re.compile(r" (\d{1,7})(?:->|<-)(\d{1,7})$")
-_SIZED = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter", "send", "recv")
 _COUNTERS = ("collective_seq_id", "p2p_seq_id")
 _frame = itemgetter("filename", "line", "name")
 
@@ -114,7 +113,7 @@ def _signature(entry: Raw, group: str, paths: dict[tuple[int, ...], tuple[RawFra
     sizes, dtypes = entry.get("input_sizes") or [], entry.get("input_dtypes") or []
     shape = numel = None
     # Where an operation takes a list of tensors, members may list them differently.
-    if name in _SIZED and len(sizes) == 1 and len(sizes[0]) <= 64 and not spelling.endswith("_oop"):
+    if name in vocabulary.SIZED and len(sizes) == 1 and len(sizes[0]) <= 64 and not spelling.endswith("_oop"):
         shape = tuple(map(int, sizes[0]))
         numel = math.prod(shape)
     dtype = vocabulary.dtype(dtypes[0][:MAX_TEXT]) if dtypes else None

@@ -17,6 +17,7 @@ from typing import NoReturn
 
 import msgspec
 
+from ...model import printable
 from ..limits import MAX_WHOLE, MIB, Unreadable
 from ..workers import cores, fork
 from .decode import decode
@@ -125,7 +126,7 @@ def _read(content: Path | bytes, keep: int) -> bytes:
         problem = f"is a damaged Flight Recorder dump ({type(error).__name__}: {str(error)[:80]})"
     finally:
         _confine(MAX_WHOLE)
-    return msgspec.msgpack.encode(problem.encode(errors="replace").decode())
+    return msgspec.msgpack.encode(printable(problem))
 
 
 def _confine(size: int) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...model import printable
 from ..limits import MAX_FILES, MAX_NESTING, Unreadable
 from .inventory import Inventory
 from .streams import FAULTS, Budget, Stream, damaged
@@ -100,10 +101,6 @@ def _zip(source: Source, budget: Budget, inventory: Inventory) -> Iterator[Sourc
 def natural(name: str) -> list[tuple[int, str]]:
     """A sort key that puts rank_2 before rank_10."""
     return [(len(part), part) if part.isdecimal() else (0, part) for part in re.split(r"(\d+)", name)]
-
-
-def printable(name: str) -> str:
-    return name.encode(errors="replace").decode()
 
 
 def _inside(source: Source, member: str) -> str:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import DoctorError
+from ...model import printable
 from ...rundir import Manifest, RunDir, peek
 from ..limits import MAX_FILES
-from .archives import Source, natural, printable, unpack
+from .archives import Source, natural, unpack
 from .inventory import Inventory
 from .streams import Budget, Readable, Stream, damaged
 

@@ -107,7 +107,9 @@ def _in_order(bundles: list[Bundle]) -> list[Bundle]:
     def place(bundle: Bundle) -> tuple[list[tuple[int, str]], int]:
         return min((natural(name), line) for name, line in bundle.files.items())
 
-    ordered = sorted(bundles, key=place) if len(bundles) > 1 else bundles
+    if len(bundles) < 2:
+        return bundles
+    ordered = sorted(bundles, key=place)
     attempt_numbers = {bundle.claims.get("attempt") for bundle in bundles}
     if None not in attempt_numbers and len(attempt_numbers) == len(bundles):
         return sorted(ordered, key=lambda bundle: int(str(bundle.claims["attempt"])))
@@ -115,7 +117,7 @@ def _in_order(bundles: list[Bundle]) -> list[Bundle]:
         return sorted(ordered, key=lambda bundle: max(dump.latest for dump in bundle.dumps))
     times = [bundle.time for bundle in bundles if bundle.time is not None]
     # Logs give no year, so a wide spread means that New Year lies between.
-    if len(times) == len(bundles) > 1 and max(times) - min(times) < 300 * 86400:
+    if len(times) == len(bundles) and max(times) - min(times) < 300 * 86400:
         one_file = len({name for bundle in bundles for name in bundle.files}) == 1
         return ordered if one_file else sorted(ordered, key=lambda bundle: bundle.time or 0)
     return ordered
@@ -145,8 +147,8 @@ def _piece(name: str, facts: list[Fact], is_part: bool) -> Bundle:
         if isinstance(what, JobId):
             claims.setdefault("job", what.id)
         elif isinstance(what, NcclLog):
-            for first in [c for c in what.communicators if c.started][:1]:
-                claims.setdefault((who.host, first.bus, first.rank, first.size), who.pid)
+            if seat := what.seat(who.host):
+                claims.setdefault(seat, who.pid)
         elif who.rank is None:
             continue
         elif isinstance(what, Timeout) and what.seq:

@@ -3,7 +3,7 @@
 import signal
 
 from ...model import Ending, Event, Process, Sample, Stack
-from ..text.facts import Claim, Counts, Exit, Fact, NcclLog, Present, Raised, Said, Stacks, Timeout, Waiting
+from ..text.facts import POLITE, Claim, Counts, Exit, Fact, NcclLog, Present, Raised, Said, Stacks, Timeout, Waiting
 from .roster import Roster
 
 AFTER_ALL_CALLS = 1 << 62
@@ -81,7 +81,7 @@ def _ending(found: list[Fact], aborted: set[tuple[str, str]], from_outside: bool
     imposed = first is None and any(_exit(fact).imposed for fact in found)
     if status == -signal.SIGKILL and first is None and chosen.who.local is not None:
         imposed |= (chosen.who.file, chosen.who.host) in aborted  # torchrun kills what SIGTERM does not end.
-    if from_outside and status in (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP):
+    if from_outside and status in POLITE:
         imposed = True
     return Ending(None, status, imposed, chosen.cited)
 

@@ -100,14 +100,13 @@ class NcclReader:
 
     def _number(self, members: list[Communicator]) -> list[Numbered]:
         calls = [sorted({*member.calls, *member.latest.values()}) for member in members]
-        if all(member.started and not member.first_op_count for member in members):
+        from_init = all(member.started and not member.first_op_count for member in members)
+        if from_init or all(m.first_op_count == 0 and len({c.op_count for c in m.calls}) > 1 for m in members):
             return [[(call.number, call) for call in own] for own in calls]
-        if all(member.first_op_count == 0 and len({c.op_count for c in member.calls}) > 1 for member in members):
-            return [[(call.number, call) for call in own] for own in calls]
-        advancing = all(a.op_count < b.op_count for own in calls for a, b in pairwise(own))
         if len({tuple((call.name, call.elements) for call in own) for own in calls}) == 1 < len(calls[0]) - 2:
             # The same calls all along. Counts that differ have only drifted, as they do where proxy work differs.
             return [list(enumerate(own, calls[0][0].op_count + 1)) for own in calls]
+        advancing = all(a.op_count < b.op_count for own in calls for a, b in pairwise(own))
         if advancing and not any(call.name in ("send", "recv") for own in calls for call in own):
             self._roster.note(ON_OP_COUNT)
             return [[(call.op_count + 1, call) for call in own] for own in calls]

@@ -2,18 +2,19 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 
 from msgspec.structs import replace
 
 from ...model import Call, Citation, Frame, Group, Op, Process, State
 from .. import vocabulary
+from ..limits import MAX_RANKS
 from ..text.facts import CallSite, Claim, Counts, Fact, GroupMark, Timeout
 from .membership import completed
 from .roster import ASSUMED_GROUP, Roster
 
 ASSUMED_ONE_GROUP = "The timeouts do not name their group. It was taken to be the world."
-_SIZED = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
 
 
 @dataclass
@@ -70,7 +71,7 @@ def _size(work: _Work) -> int:
     if timeout is not None and timeout.numel_in and timeout.numel_out:
         few, many = sorted((timeout.numel_in, timeout.numel_out))
         if vocabulary.operation(timeout.name) in ("all_gather", "reduce_scatter") and many % few == 0:
-            return many // few if 1 < many // few <= 1 << 20 else listed
+            return many // few if 1 < many // few <= MAX_RANKS else listed
     return listed
 
 
@@ -189,13 +190,13 @@ class WatchdogReader:
         if timeout is not None:
             name = vocabulary.operation(timeout.name)
             # A message's number is its sender's own, and a batch may hold messages.
-            if name in ("send", "recv") or (timeout.name == "COALESCED" and not self._is_shared(work)):
+            if name in ("send", "recv") or (timeout.name == "COALESCED" and timeout.seq != self._shared_seq):
                 lane = "pair" if name else ""
                 self._put(
                     work.rank, Call(name or "batch", group.id, "nccl", lane, path=work.path), None, False, work.cited
                 )
                 return
-            numel = timeout.numel_in if name in _SIZED else None
+            numel = timeout.numel_in if name in vocabulary.SIZED else None
             self._put(work.rank, Call(name, group.id, "nccl", numel=numel, path=work.path), stuck, False, work.cited)
         # The counters hold a message's number where one came last, and then do not bracket the collective's.
         if counts is not None and (stuck is None or counts.completed < stuck <= counts.enqueued):
@@ -204,10 +205,11 @@ class WatchdogReader:
             for seq in {done + 1, stuck or done + 1, counts.enqueued} if counts.enqueued > done else ():
                 self._put(work.rank, counter, seq, False, work.cited)
 
-    def _is_shared(self, work: _Work) -> bool:
-        """Whether a batch is a collective: all who timed out did so under its number."""
+    @cached_property
+    def _shared_seq(self) -> int | None:
+        """The number under which all who timed out did so. A batch with that number is a collective."""
         seqs = [other.timeout.seq for other in self._works if other.timeout] if len(self._works) < 4096 else []
-        return work.timeout is not None and len(seqs) > 2 and set(seqs) == {work.timeout.seq}
+        return seqs[0] if len(seqs) > 2 and len(set(seqs)) == 1 else None
 
     def _put(self, rank: int, call: Call, seq: int | None, finished: bool, cited: Citation) -> None:
         ops = self._ops.setdefault(rank, {})

@@ -3,6 +3,7 @@
 import itertools
 
 from ..text.facts import Exit, Fact, JobId, NcclLog, Raised, Restart, Said, Timeout
+from .roster import RUN_AHEAD
 
 SAME_FAILURE = 120.0
 """Seconds within which a rank's timeouts belong to one attempt, if their length is not known."""
@@ -68,8 +69,8 @@ class _Attempt:
                 return self._differs(at, (who.task, who.host, what.launcher), who.pid)
             return self._differs(at, ("pid", who.rank), who.pid) if who.rank is not None and who.pid else None
         if isinstance(what, NcclLog):
-            first = next((c for c in what.communicators if c.started), None)
-            return self._differs(at, (who.host, first.bus, first.rank, first.size), who.pid) if first else None
+            seat = what.seat(who.host)
+            return self._differs(at, seat, who.pid) if seat else None
         if (isinstance(what, Timeout) and what.seq) or (
             isinstance(what, Raised) and what.uncaught and who.rank is not None
         ):
@@ -88,7 +89,7 @@ class _Attempt:
             return first if self._closed is not None and first < self._closed and not quoted else None
         apart = abs(fact.time - before.time) if fact.time is not None and before.time is not None else None
         if apart is not None and apart > max(0.9 * (what.waited or 0), SAME_FAILURE):
-            is_next = isinstance(before.what, Timeout) and before.what.seq < what.seq < before.what.seq + 64
+            is_next = isinstance(before.what, Timeout) and before.what.seq < what.seq < before.what.seq + RUN_AHEAD
             return None if is_next and (self._closed is None or self._closed < first) else first
         if self._closed is None or (apart is not None and first != at and apart < min(what.waited or 1, 30)):
             return None

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from ...model import printable
 from ..limits import MAX_WHOLE
 from .facts import Speaker
 from .prefixes import Line
@@ -62,7 +63,7 @@ class Documents(Reader):
             Ras(self.sink).read_json(line, document)
         else:
             reader = Tracebacks(self.sink)
-            for text in _clean(document["message"]["extraInfo"]["py_callstack"]).splitlines():
+            for text in printable(document["message"]["extraInfo"]["py_callstack"]).splitlines():
                 reader.feed(line._replace(text=text, bare=True))
             reader.pause()
 
@@ -71,7 +72,7 @@ class Documents(Reader):
         for thread in listed:
             pid = int(thread["pid"])
             frames = [
-                self.sink.frames.make(_clean(frame["filename"]), int(frame["line"]), _clean(frame["name"]))
+                self.sink.frames.make(printable(frame["filename"]), int(frame["line"]), printable(frame["name"]))
                 for frame in thread["frames"]
                 if frame["line"] and not frame.get("module")
             ]
@@ -80,7 +81,3 @@ class Documents(Reader):
             processes.setdefault(pid, []).append(found)
         for pid, threads in processes.items():
             self.sink.add(line, to_stacks(threads), line.who._replace(pid=pid))
-
-
-def _clean(text: str) -> str:
-    return text.encode(errors="replace").decode()

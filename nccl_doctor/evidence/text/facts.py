@@ -1,5 +1,6 @@
 """What single messages say. Nothing here is resolved yet: a rank in a message may be local to a group or a node."""
 
+import signal
 from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,6 +8,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from ...model import Citation, Failure, Frame, Stack, Topic
+
+POLITE = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
+"""The statuses of a process that was asked to end."""
 
 
 class Speaker(NamedTuple):
@@ -196,6 +200,10 @@ class NcclLog:
 
     device: int | None
     communicators: list[Communicator] = field(default_factory=list)
+
+    def seat(self, host: str) -> tuple[str, str, int | None, int] | None:
+        """Its GPU and its place in its first communicator, which only one process of an attempt can have."""
+        return next(((host, c.bus, c.rank, c.size) for c in self.communicators if c.started), None)
 
 
 What = (

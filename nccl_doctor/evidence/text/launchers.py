@@ -4,7 +4,7 @@ import re
 import signal
 
 from ...model import Topic
-from .facts import Exit, JobId, Present, Restart, Said, Speaker
+from .facts import POLITE, Exit, JobId, Present, Restart, Said, Speaker
 from .prefixes import Line
 from .reader import Reader, Sink, excerpt, numbers
 
@@ -37,7 +37,6 @@ _WAYS = {
     "Aborted": -signal.SIGABRT, "Segmentation fault": -signal.SIGSEGV, "Bus error": -signal.SIGBUS,
     "Interrupt": -signal.SIGINT, "Illegal instruction": -signal.SIGILL, "Floating point": -signal.SIGFPE,
 }  # fmt: skip
-_POLITE = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
 
 
 class Launchers(Reader):
@@ -96,7 +95,7 @@ class Launchers(Reader):
         if "status" in found and "rank" in self._rows.pop(line.who):
             rank, local, pid, status = (int(row[name]) for name in ("rank", "local", "pid", "status"))
             who = Speaker(line.who.file, rank, local, line.who.task, row.get("host", line.who.host), pid)
-            self.sink.add(line, Exit(status, imposed=status in _POLITE, closes=True), who)
+            self.sink.add(line, Exit(status, imposed=status in POLITE, closes=True), who)
 
     def _read_slurm(self, line: Line, text: str) -> None:
         add, nobody = self.sink.add, Speaker(line.who.file)
@@ -124,7 +123,7 @@ class Launchers(Reader):
         if status is not None and status > 128:  # A shell stood between.
             status = 128 - status
         out_of_memory = how.startswith("Out Of Memory")
-        imposed = status in _POLITE or (self._ending and status == -signal.SIGKILL and not out_of_memory)
+        imposed = status in POLITE or (self._ending and status == -signal.SIGKILL and not out_of_memory)
         if len(tasks) > MAX_TASKS:
             tasks, imposed, out_of_memory = tasks[-1:], True, False
         for task in tasks:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from ...model import printable
 from ..limits import MAX_RANKS
 from .facts import Speaker
 
@@ -180,6 +181,6 @@ def time_in_year(month: int, day: int, seconds: float) -> float:
 
 def _unquote(quoted: str) -> str:
     try:
-        return str(json.loads(quoted)).rstrip("\r\n").encode(errors="replace").decode()
+        return printable(json.loads(quoted).rstrip("\r\n"))
     except ValueError:
         return quoted

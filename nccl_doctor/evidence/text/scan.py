@@ -26,8 +26,8 @@ class Stretch(NamedTuple):
 class Scan:
     def __init__(self, source: Source, keywords: Keywords) -> None:
         self._stream = source.stream
-        on_disk = source.path is not None and not wide_encoding(source.stream.head)
-        self._skimmer = Skimmer(source.path, keywords) if source.path is not None and on_disk else None
+        self._encoding = wide_encoding(source.stream.head)
+        self._skimmer = Skimmer(source.path, keywords) if source.path is not None and not self._encoding else None
         self._keywords = keywords
         self.lines = 1
         self.fault = ""
@@ -114,8 +114,7 @@ class Scan:
         return [span for span in found if span[0] < span[1]], spans[-1][1] - whole if spans else 0
 
     def _chunks(self) -> Iterator[tuple[bytes, bool]]:
-        encoding = wide_encoding(self._stream.head)
-        decoder = codecs.getincrementaldecoder(encoding)(errors="replace") if encoding else None
+        decoder = codecs.getincrementaldecoder(self._encoding)(errors="replace") if self._encoding else None
         try:
             while chunk := self._stream.read(CHUNK):
                 yield decoder.decode(chunk).encode() if decoder else chunk, False
