@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-cluster lint bench clean
 
 # Exit status 124 means that nccl-doctor ended the job, which is what the demo is meant to show.
 demo: $(READY)
@@ -13,6 +13,11 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+
+# Needs root and Debian: it installs Slurm if that is missing, and starts a cluster in namespaces for each test.
+test-cluster: $(VENV)/deepspeed
+	tests/cluster/slurm-lab install
+	$(BIN)/pytest -n 2 tests/cluster $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -28,10 +33,17 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.analysis_scale
 	$(BIN)/python -m benchmarks.text
 	$(BIN)/python -m benchmarks.dumps
+	$(BIN)/python -m benchmarks.cluster_scale
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[scenarios,dev]'
+	touch $@
+
+# Only its launcher is used. Its own list of requirements would bring CUDA's packages.
+$(VENV)/deepspeed: $(READY)
+	$(BIN)/pip install --quiet setuptools wheel ninja py-cpuinfo pydantic hjson msgpack einops tqdm packaging
+	DS_ACCELERATOR=cpu DS_BUILD_OPS=0 $(BIN)/pip install --quiet --no-deps --no-build-isolation deepspeed==0.20.3
 	touch $@
 
 clean:

@@ -8,10 +8,12 @@ from msgspec.structs import replace
 
 from .analysis import assess_all
 from .errors import DoctorError
+from .evidence.attached import read_attached
 from .evidence.files.inventory import Progress
 from .evidence.gather import Candidate, gather
 from .evidence.limits import MAX_RANKS
 from .model import Attempt, Kind, Verdict
+from .runfiles import RunDir
 
 StrPath = str | os.PathLike[str]
 
@@ -45,6 +47,11 @@ def analyze(
         for at, result in enumerate(results if len(results) > 1 else [])
     ]
     return replace(verdict, notes=[*verdict.notes, *notes], attempts=listed)
+
+
+def analyze_run(run: RunDir) -> Verdict:
+    """On what `attach` has just stored, leaving out any earlier runs in that directory."""
+    return assess_all(read_attached(run)).verdict
 
 
 def _verdict(candidate: Candidate) -> Verdict | DoctorError:

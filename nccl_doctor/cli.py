@@ -6,11 +6,14 @@ import sys
 from contextlib import closing
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from .errors import DoctorError
+
+if TYPE_CHECKING:
+    from .model import Verdict
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -52,7 +55,7 @@ def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The job, as you would start it.")],
     run_dir: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Where evidence goes. Default: nccl-doctor-runs/<time>."),
+        typer.Option(metavar="DIR", help="Where evidence goes. Default: nccl-doctor-runs/<job id or time>."),
     ] = None,
     stall_after: Annotated[
         float | None,
@@ -67,15 +70,32 @@ def run(
         float | None,
         _seconds_option("Time that the job gets to end after Ctrl-C or SIGTERM. Default: 30, or 5 if it is stalled."),
     ] = None,
+    on_verdict: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COMMAND",
+            help="A shell command to run on each verdict or withdrawal, and before any kill. "
+            "$NCCL_DOCTOR_VERDICT names a file with the verdict as JSON, which is also its stdin.",
+        ),
+    ] = None,
+    on_verdict_timeout: Annotated[float, _seconds_option("Time that this command gets. Default: 60.")] = 60.0,
+    job_id: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ID", help="Makes launchers on several nodes parts of one job. Default: from Slurm or torchrun."
+        ),
+    ] = None,
 ) -> None:
     """Run a job and diagnose it if it stalls or crashes.
 
     Example: nccl-doctor run --kill-after 60 -- torchrun --nproc-per-node 8 train.py
     """
+    from .launch.hook import HookOptions
     from .launch.run import run as run_job
     from .launch.watchdog import Policy
 
-    raise typer.Exit(run_job(command, run_dir, Policy(stall_after, kill_after, kill_on is KillOn.proven), grace))
+    policy = Policy(stall_after, kill_after, kill_on is KillOn.proven)
+    raise typer.Exit(run_job(command, run_dir, policy, grace, HookOptions(on_verdict, on_verdict_timeout), job_id))
 
 
 @app.command()
@@ -101,6 +121,56 @@ def analyze(
     gc.set_threshold(100_000)  # Large evidence is millions of objects, and almost no cycles.
     with closing(ProgressLine(sys.stderr)) as progress:
         verdict = api.analyze(paths, world_size=world_size, attempt=attempt, progress=progress)
+    _print(verdict, json)
+
+
+@app.command()
+def attach(
+    pid: Annotated[
+        int | None,
+        typer.Option("--pid", metavar="PID", help="torchrun, another launcher, or any rank, on this machine."),
+    ] = None,
+    job: Annotated[str | None, typer.Option(metavar="SLURM_JOB_ID", help="A running Slurm job.")] = None,
+    run_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where evidence goes. Default: nccl-doctor-runs/<time>.")
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
+    samples: Annotated[int, typer.Option(metavar="N", min=2, max=100, help="How often to sample each rank.")] = 4,
+    interval: Annotated[float, _seconds_option("Time between samples. Default: 1.")] = 1.0,
+) -> None:
+    """Diagnose a running job that was not started under nccl-doctor, and leave it as it is. Exits as `analyze` does.
+
+    Example: nccl-doctor attach --job 8841
+    """
+    from .launch.attach import Sampling
+    from .launch.attach import attach as attach_to
+    from .launch.console import shown
+
+    verdict, run = attach_to(pid, job, run_dir, Sampling(samples, interval))
+    _print(verdict, json, f"nccl-doctor analyze {shown(run.path)}")
+
+
+@app.command()
+def check(
+    python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The job's Python. Default: the first on PATH that has torch.")
+    ] = None,
+    run_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The directory that `run` will get. Default: nccl-doctor-runs.")
+    ] = None,
+) -> None:
+    """Say whether diagnosis will work here, and how to mend what will not. Exits 0 if it will, and 1 if not.
+
+    Example: srun --nodes 2 --ntasks-per-node 1 nccl-doctor check
+    """
+    from .launch import check as checks
+
+    results = checks.check(python, run_dir)
+    print(checks.render(results), end="", flush=True)
+    raise typer.Exit(int(any(result.state == "FAIL" for result in results)))
+
+
+def _print(verdict: "Verdict", json: bool, more: str = "") -> NoReturn:
     if json:
         from .report import as_json
 
@@ -108,7 +178,7 @@ def analyze(
     else:
         from .report import text
 
-        text.show(verdict, sys.stdout)
+        text.show(verdict, sys.stdout, more)
     raise typer.Exit(0 if verdict.kind == "healthy" else 1)
 
 

@@ -1,33 +1,54 @@
-"""The run directory: where agents and the launcher meet, and what `analyze` reads later.
+"""What the files of the run directory hold. It is where agents and launchers meet, and what `analyze` reads later.
 
-Every file has one writer and is replaced atomically. docs/run-directory.md describes the format.
+Every file has one writer at a time and is replaced atomically. docs/run-directory.md describes the format.
 """
 
-import os
 from pathlib import Path
 from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from . import runfiles
 from .errors import DoctorError
-from .model import Outcome
+from .model import Arguments, Citation, Outcome, SilentNode
+from .runfiles import RunDir
 
-FORMAT = 1
+FORMAT = 2
 
 T = TypeVar("T")
 
+Action = Literal["look", "glance", "close", "kill"]
 
-class Manifest(Struct, frozen=True):
+
+class Manifest(Struct, frozen=True, omit_defaults=True):
     format: int
     tool: Literal["nccl-doctor"]
+    run: str = ""
+    """Random. It tells this run from earlier ones in the same directory."""
+    job: str = ""
+    """What the launchers of one job have in common, where there is one per node."""
+    attached: bool = False
+    """It was made by `attach`."""
 
 
 class Request(Struct, frozen=True):
-    """From the launcher to all agents. `look` samples twice, `glance` once; `close` ends the agents."""
+    """From the leading launcher to all agents and other launchers.
+
+    `look` samples twice, and `glance` once. `close` ends the agents, and `kill` the job as well.
+    """
 
     number: int
-    action: Literal["look", "glance", "close"]
+    action: Action
+    run: str = ""
+    leader: str = ""
+    """The name of its node's directory; empty if it has left."""
+    rank: int | None = None
+    """The lowest on the leader's node."""
+    beat: int = 0
+    nodes: int = 1
+    in_full: list[int] = []
+    """Ranks whose whole history is wanted."""
 
 
 class Pulse(Struct, frozen=True):
@@ -48,9 +69,25 @@ class Heartbeat(Struct, frozen=True):
     quiet: list[Pulse]
     timeout: float | None
     """The shortest of torch's timeouts on this node."""
+    host: str = ""
+    addresses: list[str] = []
+    probed: int = 0
+    """Processes that have imported torch.distributed, ranks or not."""
+    members: list[int] = []
+    """The ranks whose programs still run."""
+    size: int = 0
+    under_way: bool = False
+    steps: list[str] = []
+    """The Slurm steps of the living ranks, as scancel names them."""
+    unprobed: tuple[str, str] | None = None
+    """Why a process that has loaded torch has no probe."""
+    warned: int = 0
+    """The size of nccl-warnings.log."""
+    has_launcher: bool = False
+    closed: bool = False
 
 
-# A snapshot is stored evidence, so its types change only together with FORMAT. Numbers in records refer to
+# A snapshot is stored evidence, so a new field needs a default and a new FORMAT. Numbers in records refer to
 # the process's tables; 0 is "none".
 
 
@@ -111,6 +148,8 @@ class StoredGroup(Struct, frozen=True):
     eager: bool
     timeout: float | None
     path: int
+    stride: int = 0
+    """If set, `ranks` holds only the first of `size` evenly spaced ranks."""
 
 
 class StoredCounters(Struct, frozen=True):
@@ -132,6 +171,7 @@ class StoredStack(Struct, frozen=True, omit_defaults=True):
     thread: int
     frames: list[int]
     holds_gil: bool = False
+    active: bool | None = None
 
 
 class StoredSample(Struct, frozen=True):
@@ -148,12 +188,21 @@ class StoredJoin(Struct, frozen=True):
     address: str
 
 
+class StoredGathering(Struct, frozen=True):
+    """torchrun has waited for its other nodes since `time`."""
+
+    address: str
+    nodes: int
+    time: float
+
+
 class StoredProcess(Struct, omit_defaults=True):
     pid: int
     parent: int
     started: float
     environment: dict[str, str] = {}
     join: StoredJoin | None = None
+    gathering: StoredGathering | None = None
     ended: float | None = None
     status: int | None = None
     groups: list[StoredGroup] = []
@@ -161,6 +210,7 @@ class StoredProcess(Struct, omit_defaults=True):
     paths: dict[int, list[int]] = {}
     errors: dict[int, list[StoredError]] = {}
     calls: list[StoredCall] = []
+    shortened: bool = False
     events: list[StoredEvent] = []
     loaders: dict[int, int] = {}
     counters: list[StoredCounters] = []
@@ -171,6 +221,8 @@ class StoredProcess(Struct, omit_defaults=True):
     in_backward: bool = False
     quiet: dict[int, float] = {}
     samples: list[StoredSample] = []
+    unreached: list[str] = []
+    """Addresses that leave its bytes unacknowledged."""
     workers: "list[StoredProcess]" = []
 
 
@@ -180,64 +232,78 @@ class Snapshot(Struct):
     """Lists of frames elsewhere hold positions in this one, innermost first."""
     processes: list[StoredProcess]
     notes: list[str] = []
+    spy_problem: str = ""
+    request: int = 0
+    """The request that it answers."""
+    taken: float | None = None
+    addresses: list[str] = []
 
 
-class RunDir:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.manifest = path / "run.json"
-        self.outcome = path / "outcome.json"
-        self.verdict = path / "verdict.json"
-        self.request = path / "request.json"
-        self.probe = path / "probe"
-        self.dumps = path / "dumps"
-        self.nodes = path / "nodes"
+class Inspected(Struct):
+    """A process that `attach` sampled."""
 
-    def parts(self) -> list[Path]:
-        return [self.manifest, self.outcome, self.verdict, self.request, self.probe, self.dumps, self.nodes]
-
-    def node(self, host: str) -> "NodeDir":
-        return NodeDir(self.nodes / host.replace(os.sep, "_"))
-
-    def node_dirs(self) -> "list[NodeDir]":
-        try:
-            return [NodeDir(path) for path in sorted(self.nodes.iterdir()) if path.is_dir()]
-        except OSError:
-            return []
-
-    def check_format(self) -> None:
-        found = read(self.manifest, Manifest).format
-        if found > FORMAT:
-            raise DoctorError(
-                f"{self.path} is in format {found}, and this nccl-doctor reads up to {FORMAT}. Upgrade it."
-            )
-
-    def read_outcome(self) -> Outcome:
-        return read(self.outcome, Outcome)
+    pid: int
+    joined: bool
+    samples: list[StoredSample]
+    call: Arguments | None
+    hints: dict[str, int]
+    """Numbers in its stack that may be its `rank`, its `world_size`, or its place among those `spawned`."""
+    moving: bool
+    communicating: bool
+    environment: dict[str, str] = {}
+    unreached: list[str] = []
+    workers: "list[Inspected]" = []
 
 
-class NodeDir:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.heartbeat = path / "heartbeat.json"
-        self.snapshot = path / "snapshot.json"
-        self.deaths = path / "deaths.json"
-        self.warnings = path / "nccl-warnings.log"
-        self.nccl = path / "nccl"
-        self.log = path / "agent.log"
+class Inspection(Struct):
+    """What `attach` found on one node."""
+
+    host: str
+    frames: list[StoredFrame]
+    processes: list[Inspected]
+    spy_problem: str = ""
+    addresses: list[str] = []
+    silent: bool = False
+    """The node did not answer."""
 
 
-def private(path: str, flags: int) -> int:
-    """An opener for files that only their owner may read."""
-    return os.open(path, flags, 0o600)
+class LinkWarning(Struct, frozen=True):
+    host: str
+    pid: int
+    peer: str
+    text: str
+    cited: Citation
 
 
-def write(path: Path, value: object, indent: int = 0) -> None:
+class Part(Struct, omit_defaults=True):
+    """All that one run directory says. A launcher that sees only part of its job also prints this."""
+
+    format: int
+    outcome: Outcome
+    run: str = ""
+    job: str = ""
+    snapshots: list[Snapshot] = []
+    warnings: list[LinkWarning] = []
+    silent: list[SilentNode] = []
+    hidden: list[int] = []
+    """Ranks that a heartbeat lists, and of which there is no fresh snapshot."""
+    addresses: dict[str, list[str]] = {}
+    """Of the hosts of those."""
+    notes: list[str] = []
+
+
+def read_manifest(run: RunDir) -> Manifest:
+    found = read(run.manifest, Manifest)
+    if found.format > FORMAT:
+        raise DoctorError(
+            f"{run.path} is in format {found.format}, and this nccl-doctor reads up to {FORMAT}. Upgrade it."
+        )
+    return found
+
+
+def write(path: Path, value: object, indent: int = 0, writer: str = "") -> None:
     data = msgspec.json.encode(value)
-    temporary = path.with_name(f".{path.name}.new")
-    with open(temporary, "wb", opener=private) as file:
-        file.write(msgspec.json.format(data, indent=indent) + b"\n" if indent else data)
-    temporary.replace(path)
+    runfiles.replace(path, msgspec.json.format(data, indent=indent) + b"\n" if indent else data, writer)
 
 
 def read(path: Path, kind: type[T]) -> T:

@@ -1,5 +1,7 @@
 """Reads the job's source files for a line's text and the loops around it."""
 
+from __future__ import annotations
+
 import ast
 import linecache
 import os
@@ -52,8 +54,8 @@ def _read_outline(file: str) -> _Outline | None:
             nodes = list(ast.walk(ast.parse(text)))
     except (SyntaxError, ValueError, RecursionError):
         return None
-    loops = [node for node in nodes if isinstance(node, ast.For | ast.While)]
-    functions = [node for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+    loops = [node for node in nodes if isinstance(node, (ast.For, ast.While))]
+    functions = [node for node in nodes if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef))]
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     outline = _Outline(
         sorted((loop.lineno, loop.body[-1].end_lineno or loop.lineno) for loop in loops),

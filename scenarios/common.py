@@ -6,9 +6,19 @@ import time
 import torch
 import torch.distributed as dist
 
+# What mpirun and srun give in place of torchrun's variables.
+_VARIABLES = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
+    ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"),
+)
+
 
 def start(**options) -> tuple[int, torch.device]:
     """Join the world, and return this process's rank and device."""
+    for launcher in _VARIABLES:
+        for ours, theirs in zip(("RANK", "WORLD_SIZE", "LOCAL_RANK"), launcher, strict=True):
+            if theirs in os.environ:
+                os.environ.setdefault(ours, os.environ[theirs])
     on_gpus = torch.cuda.device_count() >= int(os.environ["WORLD_SIZE"])
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if on_gpus else torch.device("cpu")
     if on_gpus:

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from nccl_doctor.launch.environment import job_environment
-from nccl_doctor.rundir import RunDir
+from nccl_doctor.runfiles import RunDir
 
 
 def environment(**given):

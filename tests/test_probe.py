@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from nccl_doctor import probe
+import nccl_doctor
 from nccl_doctor.evidence.run_directory import read_run
-from nccl_doctor.rundir import RunDir
+from nccl_doctor.launch.kit import PORTABLE
+from nccl_doctor.runfiles import RunDir
 
 from .harness import forked, write_script
 
@@ -142,7 +143,7 @@ def test_refused_calls_remade_worlds_and_freed_tensors_are_as_without_the_probe(
 def test_a_fault_inside_the_probe_does_not_reach_the_job(record):
     ranks = record("""
         start()
-        sys.modules["_nccl_doctor_probe.recorder"].active.ring.memory.close()
+        sys.modules["_nccl_doctor_probe.probe.recorder"].active.ring.memory.close()
         total = torch.ones(1, requires_grad=True)
         total.sum().backward()
         dist.all_reduce(total.grad)
@@ -152,16 +153,18 @@ def test_a_fault_inside_the_probe_does_not_reach_the_job(record):
     assert [op.call.name for op in ranks[0].ops] == ["init_process_group"]
 
 
-PROBE = Path(probe.__file__).parent
-
-
-def test_the_probe_imports_only_itself_and_the_standard_library():
-    for file in PROBE.glob("*.py"):
+def test_what_is_copied_to_the_nodes_imports_only_itself_and_the_standard_library():
+    package = Path(nccl_doctor.__file__).parent
+    copied = {pattern.removesuffix(".py").removesuffix("/*") for pattern in PORTABLE}
+    for file in (file for pattern in PORTABLE for file in package.glob(pattern)):
         for node in ast.walk(ast.parse(file.read_text(), feature_version=(3, 9))):
             if isinstance(node, ast.Import):
                 assert {alias.name.partition(".")[0] for alias in node.names} <= sys.stdlib_module_names
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level == 1 or node.module.partition(".")[0] in sys.stdlib_module_names
+            elif isinstance(node, ast.ImportFrom) and (node.level != 1 or file.parent == package):
+                modules = [node.module] if node.module else [alias.name for alias in node.names]
+                assert {name.partition(".")[0] for name in modules} <= (
+                    copied if node.level else sys.stdlib_module_names
+                )
 
 
 def python39():
@@ -169,7 +172,7 @@ def python39():
     return next((c for c in candidates if c and subprocess.run([c, "-V"], capture_output=True).returncode == 0), None)
 
 
-def test_the_probe_runs_on_python_3_9_beside_a_torch_that_lacks_every_private_api(doctor, tmp_path):
+def test_the_probe_and_the_agent_run_on_python_3_9_beside_a_torch_that_lacks_every_private_api(doctor, tmp_path):
     if (python := python39()) is None:
         pytest.skip("no Python 3.9 here")
     package = tmp_path / "torch" / "distributed"
@@ -181,6 +184,6 @@ def test_the_probe_runs_on_python_3_9_beside_a_torch_that_lacks_every_private_ap
         "def init_process_group(backend, init_method=None, timeout=None, world_size=1, rank=0, store=None): pass\n"
     )
     code = "import torch.distributed as dist; dist.init_process_group('gloo'); raise KeyError('mine')"
-    run = doctor([str(python), "-c", code])
+    run = doctor(["env", f"NCCL_DOCTOR_LOCAL={tmp_path}/another-node", str(python), "-c", code])
     assert (run.wait(), run.verdict["kind"], run.verdict["culprits"]) == (1, "rank-died", [0])
     assert "KeyError ('mine')" in run.verdict["summary"]

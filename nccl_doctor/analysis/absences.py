@@ -87,7 +87,8 @@ def _is_culprit(graph: Graph, rank: int, meeting: Meeting, others: int) -> bool:
         return exists and len(meeting.lacking) == 1
     if View(process).waits_on_store and others:
         return False
-    if len(meeting.free) > len(meeting.ops) and len(meeting.free) > 1 and process.joined:
+    elsewhere = len(meeting.free) + len(meeting.unheard)
+    if elsewhere > len(meeting.ops) and elsewhere > 1 and process.joined:
         # Most members are elsewhere. Unless they too are in the habit of this call, the caller may be the odd one.
         call = meeting.call
         return any((op.call.name, op.call.path) == (call.name, call.path) for op in process.ops)

@@ -49,6 +49,9 @@ class Judge:
             minority = [side for side in sides if len(side) < most]
             departures = next(filter(None, self._departures(conflict, minority)), {})
             return Blame(_ranks(minority), departures=departures, by_rule=True)
+        # Ranks that are out of sight could turn the vote, which counts for more than any tie-breaker.
+        if conflict.is_vote and any(meeting.unheard for meeting in conflict.meetings) and self._graph.job.watched:
+            return Blame(suspects=_ranks(sides))
         if len(conflict.stances) > MAX_COMPARED or not all(map(self._has_history, conflict.stances)):
             return Blame(suspects=_ranks(sides))
         # Without their numbers, a message that has been answered can look unanswered, and the circle may not be one.
@@ -59,6 +62,8 @@ class Judge:
             if 0 < len(departed) < len(sides) and not all(self._is_vouched(conflict, side) for side in departed):
                 return Blame(_ranks(departed), departures=departures, by_rule=True)
         if may_not_be:
+            return Blame(suspects=_ranks(sides))
+        if self._graph.job.hidden:  # The remaining tie-breakers compare with the whole world.
             return Blame(suspects=_ranks(sides))
         for narrow in (self._by_exit, self._by_steps, self._by_earlier_mismatch, self._by_twins):
             sides = narrow(conflict, sides) or sides
@@ -74,7 +79,8 @@ class Judge:
         """Whether members that left no record could not turn the vote."""
         graph = self._graph
         if graph.job.watched:
-            return True
+            hidden = {rank for meeting in conflict.meetings for rank in meeting.unheard}
+            return votes > len(conflict.stances) - votes + len(hidden) or not hidden
         if any(self._graph.processes[rank].overflowed for rank in conflict.stances) and conflict.form == "circle":
             return False
         size = graph.job.world_size

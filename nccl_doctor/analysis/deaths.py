@@ -176,8 +176,6 @@ def frozen(graph: Graph, durations: Durations) -> list[Root]:
         cause="machine" if in_kernel else "unknown",
         why=words.sentence(f"{words.verb(waiters, 'has', 'have')} waited {words.seconds(paused)} for it")
         + (" It may only be slow." if in_kernel else " A signal such as SIGSTOP, or a debugger, stopped it."),
-        fix=f"Look at the file systems and the GPU driver on {process.host}: dmesg, and /proc/{process.pid}/stack."
-        if in_kernel
-        else f"Resume it with `kill -CONT {process.pid}` on {process.host}, and find what stopped it.",
+        fix=words.thaw(process, in_kernel),
     )
     return [Root(finding, meetings, paused, durations.patience(meetings) - paused)]

@@ -53,6 +53,8 @@ class Durations:
             return 0.0
         if self.timeout is not None:
             return min(outcome.patience, self.timeout / 2)
+        if self._graph.was_cancelled:
+            return outcome.interrupted().patience
         timeouts = [meeting.group.timeout for meeting in meetings if meeting.group.timeout]
         if outcome.explicit or not timeouts:
             return outcome.patience

@@ -1,10 +1,11 @@
 """What became of each process, and whether that was its own doing."""
 
 import signal
+from collections import Counter
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ..model import Event, Failure, Process, State, Wait
+from ..model import NOTICEABLE, Event, Failure, Process, State, Wait
 from . import failures
 from .stacks import View
 
@@ -42,6 +43,7 @@ class Standing(NamedTuple):
 def standings(processes: dict[int, Process], interrupted: bool) -> dict[int, Standing]:
     found = {rank: _alone(process) for rank, process in processes.items()}
     _excuse_aftermath(processes, found)
+    _excuse_other_hosts(processes, found)
     _excuse_outside_signal(processes, found)
     for rank, standing in found.items():
         # Had it ended before the interruption, and been missed, there would have been a verdict already.
@@ -157,6 +159,7 @@ def _excuse_aftermath(processes: dict[int, Process], found: dict[int, Standing])
             failed.setdefault(process.host, []).append((died or standing.time, rank))
     for deaths in failed.values():
         deaths.sort()
+        _put_reactions_last(deaths, processes, found)
         _put_cause_first(deaths, processes, found)
         first_time, first = deaths[0]
         for time, rank in deaths[1:]:
@@ -167,6 +170,62 @@ def _excuse_aftermath(processes: dict[int, Process], found: dict[int, Standing])
                 found[rank] = standing._replace(fate=Fate.ENDED)
 
 
+def _excuse_other_hosts(processes: dict[int, Process], found: dict[int, Standing]) -> None:
+    """Deaths on different hosts have no order. Of each host's first, only those least like a launcher's doing stay."""
+    first = [rank for rank, standing in found.items() if standing.fate in (Fate.CRASHED, Fate.ABORTED)]
+    timeouts = [
+        (process.host, silence)
+        for rank, process in processes.items()
+        if process.ending is not None and (found[rank].fate is Fate.ABORTED or failures.is_timeout(found[rank].error))
+        if (silence := _last_silence(process)) > NOTICEABLE
+    ]
+    on_host = Counter(process.host for process in processes.values())
+    dead_on_host = Counter(processes[rank].host for rank in first)
+
+    def weight(rank: int) -> int:
+        process, standing = processes[rank], found[rank]
+        if standing.fate is Fate.ABORTED:
+            return 3 if _last_silence(process) <= NOTICEABLE else 0
+        if not _could_be_aftermath(process, standing):
+            return 4
+        # It lived for about as long after its last call as others did, who gave up waiting and died.
+        if any(host != process.host and _last_silence(process) > silence / 2 for host, silence in timeouts[:64]):
+            return -1
+        alone = dead_on_host[process.host] == 1 < on_host[process.host]
+        if _signal(process) == signal.SIGKILL or process.ending is None or process.ending.status is None:
+            return 3 if alone or standing.exit is not None else 2
+        return 3 if standing.exit is not None and standing.exit.code else 1
+
+    if len(on_host) > 1:
+        weights = {rank: weight(rank) for rank in first}
+        most = max([0, *weights.values()])
+        for rank, own in weights.items():
+            if own < most and (found[rank].fate is Fate.CRASHED or most == 4):
+                found[rank] = found[rank]._replace(fate=Fate.ENDED)
+
+
+def _last_silence(process: Process) -> float:
+    """For how long a process that has ended had made no call."""
+    calls = [op.called_at for op in process.ops[-8:] if op.called_at and op.state is State.FAILED]
+    since = calls[0] if calls else process.ops[-1].called_at if process.ops else None
+    return process.ending.time - since if process.ending and process.ending.time and since else 0.0
+
+
+def _is_explained(found: dict[int, Standing]) -> bool:
+    """Whether something other than a signal accounts for the victims."""
+    return any(s.fate in (Fate.FINISHED, Fate.ABORTED) or failures.is_timeout(s.error) for s in found.values())
+
+
+def _put_reactions_last(
+    deaths: list[tuple[float, int]], processes: dict[int, Process], found: dict[int, Standing]
+) -> None:
+    """A launcher can be so quick with SIGTERM that the agent sees both deaths at once, and in either order."""
+    raised = [time for _, rank in deaths if found[rank].fate is Fate.VICTIM and (time := found[rank].time)]
+    if raised and _is_explained(found):
+        since = min(raised)
+        deaths.sort(key=lambda death: _signal(processes[death[1]]) == signal.SIGTERM and death[0] > since)
+
+
 def _put_cause_first(
     deaths: list[tuple[float, int]], processes: dict[int, Process], found: dict[int, Standing]
 ) -> None:
@@ -175,8 +234,7 @@ def _put_cause_first(
     if first.fate is not Fate.VICTIM or not failures.is_closed_connection(first.error):
         return
     killed = [death for death in deaths if exit_status(processes[death[1]]) == -signal.SIGKILL]
-    explained = any(s.fate in (Fate.FINISHED, Fate.ABORTED) or failures.is_timeout(s.error) for s in found.values())
-    if len(killed) == 1 and not explained and killed[0][0] - deaths[0][0] < SLOW_DEATH:
+    if len(killed) == 1 and not _is_explained(found) and killed[0][0] - deaths[0][0] < SLOW_DEATH:
         deaths.insert(0, deaths.pop(deaths.index(killed[0])))
 
 
@@ -184,7 +242,11 @@ def _excuse_outside_signal(processes: dict[int, Process], found: dict[int, Stand
     """When the whole job is signalled, some rank has to die first."""
     crashed = [rank for rank, standing in found.items() if standing.fate is Fate.CRASHED]
     signalled = [rank for rank in crashed if _signal(processes[rank]) or _interrupted(found[rank])]
-    polite = len(signalled) > 1 and all(_signal(processes[rank]) != signal.SIGKILL for rank in signalled)
+    # A peer may see the first one's sockets close before the same signal ends it too.
+    victims = [rank for rank, s in found.items() if s.fate is Fate.VICTIM and _signal(processes[rank])]
+    elsewhere = {processes[rank].host for rank in victims} - {processes[rank].host for rank in signalled}
+    several = len(signalled) > 1 or bool(elsewhere)
+    polite = several and all(_signal(processes[rank]) != signal.SIGKILL for rank in signalled)
     if polite or len(signalled) * 2 > len(found) > 1:
         for rank in signalled:
             found[rank] = found[rank]._replace(fate=Fate.ENDED)

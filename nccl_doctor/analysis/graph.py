@@ -16,6 +16,8 @@ from .ledger import Ledger, Slot
 from .stacks import View
 from .threads import Callers, callers
 
+_BY_CANCELLING = {Fate.ENDED, Fate.VICTIM, Fate.FROZEN}
+
 
 @dataclass(eq=False)
 class Meeting:
@@ -31,7 +33,7 @@ class Meeting:
     free: list[int] = field(default_factory=list)
     """Those of `lacking` that nothing holds up."""
     unheard: list[int] = field(default_factory=list)
-    """Those that would be `free`, had their logs shown anything of this group."""
+    """Those that would be `free`, had they been in sight, or their logs shown anything of this group."""
     any_one_will_do: bool = False
 
     @property
@@ -58,6 +60,9 @@ class Graph:
         self.has_timeout = any(event.kind == "timeout" for process in job.processes for event in process.events) or (
             not job.watched and any(standing.fate is Fate.VICTIM for standing in self.standings.values())
         )
+        fates = {standing.fate for standing in self.standings.values()}
+        self.was_cancelled = job.outcome.state == "exited" and Fate.ENDED in fates and fates <= _BY_CANCELLING
+        """It was ended from outside, as by scancel, and the launcher got no signal."""
         self.completion = Completion(self.ledger, self.standings)
         self.holds = {
             rank: holds(rank, process, self.standings[rank], self.completion)
@@ -161,7 +166,7 @@ class Graph:
 
     def _is_heard(self, rank: int, meeting: Meeting) -> bool:
         if self.job.watched:
-            return True
+            return rank not in self.job.hidden
         process = self.processes.get(rank)
         if process is None or process.basis != "fragments":
             return process is not None

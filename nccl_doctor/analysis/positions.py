@@ -51,7 +51,8 @@ def _inside(frames: tuple[Frame, ...]) -> str:
 def _describe(graph: Graph, rank: int, said: dict[tuple[Call, int | None], str]) -> tuple[str, Frame | None]:
     """`said` keeps the words for each operation, since listing a large group takes time."""
     if rank not in graph.processes:
-        return _UNHEARD[0], None
+        silent = any(rank in node.ranks for node in graph.job.silent_nodes) if rank in graph.job.hidden else False
+        return "on a node that does not answer" if silent else _UNHEARD[0], None
     process, standing = graph.processes[rank], graph.standings[rank]
     frame = now(graph, rank)
     if standing.fate is Fate.CRASHED and standing.error is not None:
@@ -89,8 +90,10 @@ def _describe(graph: Graph, rank: int, said: dict[tuple[Call, int | None], str])
     if view.is_in_loader:
         return "waiting for its DataLoader", frame
     if not graph.job.watched and (inside := _inside(view.frames)):
-        return f"in {inside}", frame
+        return f"in {words.inside(process.inside) if process.inside else inside}", frame
     if process.basis == "fragments" and not process.ops:
+        if graph.job.attached and view.samples and (not view.stacks or view.waits_natively):
+            return "waiting" if view.stacks else f"in state {view.samples[-1].state}", frame
         return ("in no collective" if view.stacks else _UNHEARD[1]), frame
     if process.basis != "probe":
         after = ", last seen at" if frame and not view.frames else ""

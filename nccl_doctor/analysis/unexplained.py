@@ -25,7 +25,9 @@ def agreed(graph: Graph, durations: Durations) -> list[Root]:
             "rendezvous",
             "likely",
             "Start-up failed: every rank called init_process_group, and they did not meet.",
-            why=why + f"They were to meet at {graph.processes[min(meeting.waiting)].address or 'a store'}.",
+            why=why
+            + f"They were to meet at {graph.processes[min(meeting.waiting)].address or 'a store'}"
+            + (f", and rank 0 runs on {graph.processes[0].host}." if 0 in graph.processes else "."),
             fix="Check that MASTER_ADDR is rank 0's host, that MASTER_PORT is free, and that all nodes reach it.",
         )
     elif aborted and durations.timeout is None:

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from ..model import Assessment, Job, Kind, Verdict, name_ranks
-from . import deaths, postmortem, setup, unexplained, words
+from ..model import NOTICEABLE, Assessment, Finding, Job, Kind, Verdict, name_ranks
+from . import deaths, nodes, postmortem, setup, unexplained, words
 from .absences import absences
 from .citations import cited
 from .devices import device_stalls
@@ -19,7 +19,6 @@ PRECEDENCE: tuple[Kind, ...] = (
     "rank-died", "rank-frozen", "device-stall", "group-order", "uneven-steps", "p2p-mismatch",
     "collective-mismatch", "rendezvous", "missing-rank", "network", "inconclusive",
 )  # fmt: skip
-NOTICEABLE = 2.0  # An absence shorter than this is not worth a mention beside another finding.
 
 
 def assess_all(jobs: list[Job]) -> Assessment:
@@ -27,7 +26,7 @@ def assess_all(jobs: list[Job]) -> Assessment:
     outcome = jobs[-1].outcome
     if outcome.state == "running":
         jobs = [job for job in jobs if any(process.ending is None for process in job.processes)] or [
-            Job(0, [], outcome=outcome)
+            Job(0, [], outcome=outcome, gatherings=jobs[-1].gatherings, hosts=jobs[-1].hosts)
         ]
     elif outcome.state == "exited" and outcome.status == 0:
         # An attempt that failed was made good by a later one. Helpers with a world of one do not count.
@@ -65,7 +64,12 @@ def _from_logs(graph: Graph) -> Verdict:
 def _roots(graph: Graph) -> list[Root]:
     durations = Durations(graph)
     crashed = deaths.crashed_ranks(graph, durations)
+    if wrong := setup.miscounted(graph, durations) or setup.gathering(graph):
+        return wrong
     roots = deaths.crashes(graph, durations, crashed) + deaths.frozen(graph, durations)
+    roots += [] if crashed else nodes.lost_nodes(graph, durations)
+    if not roots and (broken := nodes.network(graph, durations)):  # Ranks may lag, or be absent, because of it.
+        return broken + [root for root in disputes(graph, durations, set()) if root.finding.confidence == "proven"]
     if not roots and (wrong := setup.joining(graph, durations) or setup.group_order(graph, durations)):
         return wrong + absences(
             graph, durations, _named(wrong) | set(range(graph.job.world_size)) - graph.processes.keys()
@@ -80,6 +84,7 @@ def _roots(graph: Graph) -> list[Root]:
     return (
         roots
         or deaths.abandoned_work(graph, durations)
+        or nodes.out_of_sight(graph, durations)
         or doubtful_disputes(graph, durations)
         or unexplained.agreed(graph, durations)
         or unexplained.silence(graph)
@@ -117,8 +122,19 @@ def _verdict(graph: Graph, due: list[Root], slow: list[Root]) -> Verdict:
         fix=main.fix,
         positions=positions(graph, culprits, suspects),
         findings=findings,
-        notes=[*notes, *graph.job.notes],
+        notes=[*notes, *_hidden_note(graph, findings), *graph.job.notes],
     )
+
+
+def _hidden_note(graph: Graph, findings: list[Finding]) -> list[str]:
+    job = graph.job
+    unseen = job.hidden.difference(*(node.ranks for node in job.silent_nodes))
+    if not unseen or not job.outcome.peer or "from here" in findings[0].summary:
+        return []
+    return [
+        f"This rests on part of the job: {name_ranks(unseen)} cannot be seen from here. For the whole verdict, run "
+        "`nccl-doctor analyze` on the run directories of all nodes, or on their console logs."
+    ]
 
 
 def _nothing_found(graph: Graph) -> Verdict:
@@ -134,6 +150,7 @@ def _nothing_found(graph: Graph) -> Verdict:
     failed = {rank: s for rank, s in graph.standings.items() if s.fate not in (Fate.FINISHED, Fate.ALIVE)}
     if outcome.state == "exited" and not outcome.status and not failed:
         left = [rank for rank, standing in graph.standings.items() if standing.fate is Fate.ALIVE]
+        notes += [words.sentence(f"{name_ranks(job.hidden)} could not be seen from here")] if job.hidden else []
         notes += [words.sentence(f"{name_ranks(left)} outlived the command")] if left else []
         return Verdict(kind="healthy", confidence="likely", summary="Healthy: the job finished.", notes=notes)
     said = {
@@ -142,7 +159,7 @@ def _nothing_found(graph: Graph) -> Verdict:
     }
     why = words.listed(f"{name_ranks(ranks)} {text}" for ranks, text in words.grouped(said))
     summary = "The job was interrupted before any stall showed."
-    if outcome.state == "exited":
+    if outcome.state == "exited" and not graph.was_cancelled:
         ended = words.ending(outcome.status) if outcome.status else "ended"
         summary = f"The job {ended}, and no rank stands out as the cause."
     return Verdict(

@@ -4,7 +4,19 @@ import signal
 from collections.abc import Iterable
 from itertools import islice
 
-from ..model import COMMUNICATOR_SETUP, Call, Failure, Frame, Group, Job, Op, Process, format_ranks, name_ranks
+from ..model import (
+    COMMUNICATOR_SETUP,
+    Arguments,
+    Call,
+    Failure,
+    Frame,
+    Group,
+    Job,
+    Op,
+    Process,
+    format_ranks,
+    name_ranks,
+)
 
 MAX_LISTED = 4
 
@@ -89,6 +101,18 @@ def arguments(call: Call) -> str:
     text = f"{call.dtype}{size}"
     text += f", {call.reduce_op}" if call.reduce_op not in (None, "sum") else ""
     return text + (f", root {call.peer}" if call.peer is not None and not call.is_p2p else "")
+
+
+def inside(call: Arguments) -> str:
+    way = {"send": " to rank", "recv": " from rank"}.get(call.name.partition("_")[0], ", root")
+    return call.name if call.peer is None else f"{call.name}{way} {call.peer}"
+
+
+def thaw(process: Process, in_kernel: bool) -> str:
+    """What to do about a frozen rank."""
+    if in_kernel:
+        return f"Look at the file systems and the GPU driver on {process.host}: dmesg, and /proc/{process.pid}/stack."
+    return f"Resume it with `kill -CONT {process.pid}` on {process.host}, and find what stopped it."
 
 
 def at(frame: Frame | None) -> str:

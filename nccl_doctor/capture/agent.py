@@ -1,49 +1,64 @@
 """One agent per node. It follows the probes' files, sends heartbeats, and takes snapshots when asked."""
 
+from __future__ import annotations
+
 import contextlib
+import json
 import os
 import select
 import shutil
-import socket
+import signal
 import sys
 import time
 import traceback
+from concurrent.futures import Future
 from pathlib import Path
+from typing import Any
 
-from .. import rundir
+from .. import runfiles
 from ..probe import layout
-from ..rundir import Heartbeat, Pulse, Request, RunDir
+from ..probe.node import SETTINGS
+from ..runfiles import NodeDir, RunDir
 from ..sources import Sources
-from . import snapshot
+from . import heartbeat, snapshot, sockets, spy, unprobed
 from .exits import ExitWatch
+from .looks import Looks
 from .nccl_logs import NcclLogs
 from .probed import Probed
-from .sampling import Family, Sampler
+from .sampling import Sampler
 
 TICK = 0.2
-BEAT = 0.5
-QUIET = 0.4  # Threads that moved more recently than this are left out of heartbeats.
-SAMPLE_GAP = 1.0
 LINGER = 10.0  # How long an agent with no launcher beside it outlives the last rank.
 MAX_LOGGED_FAULTS = 20
+MAX_SPY_TRIALS = 3
+# After a `kill`, the job's own launcher has the first turn.
+ENDING = ((2.0, signal.SIGTERM), (0.0, signal.SIGCONT), (4.0, signal.SIGKILL))
 
 
 class Agent:
     def __init__(self, run: RunDir, local: Path, launcher: int | None) -> None:
+        settings = json.loads((run.probe / SETTINGS).read_bytes())
         self._run = run
+        self._id = settings["run"]
         self._local = local
-        self._host = socket.gethostname()
-        self._node = run.node(self._host)
+        self._host = os.uname().nodename
+        self._node = _own_directory(run, local, self._host)
         self._launcher = None if launcher is None else ExitWatch(launcher)
         self._processes: dict[str, Probed] = {}
         self._logs = NcclLogs(local, self._node)
-        self._sampler = Sampler()
+        self._sampler = Sampler(spy.find(settings["py_spy"], str(run.spy)))
+        self._looks = Looks(self._sampler, str(local), self._pause)
         self._sources = Sources()
-        self._gathered = snapshot.Gathered()
-        self._beats = self._answered = self._faults = 0
-        self._beat_at = 0.0
+        self._trials: list[Future[Any]] = []
+        self._said: dict[str, Any] = {}
+        self._nodes = 1
+        self._beats = self._answered = self._faults = self._endings_saved = 0
+        self._beat_at = self._polled_at = -float("inf")
+        self._promised = 0.0
         self._needed_at = time.monotonic()
-        self._dead_saved = 0
+        self._closing = ""
+        self._unprobed: tuple[str, str] | None = None
+        self._started = self._searched_at = time.monotonic()
 
     def run(self) -> None:
         try:
@@ -51,33 +66,62 @@ class Agent:
                 pass
             with contextlib.suppress(OSError):
                 self._logs.collect(os.listdir(self._local), last=True)
+            if self._closing == "kill":
+                self._end_ranks()
         finally:
+            spy.stop()
             shutil.rmtree(self._local, ignore_errors=True)
         with contextlib.suppress(OSError):
-            self._beat()
+            self._beat(closed=True)
 
     def _step(self) -> bool:
+        needed = self._is_needed()  # Asked first, so that the last step saves the last deaths.
         try:
-            self._pause(TICK)
-            request = rundir.peek(self._run.request, Request)
-            if request is not None and request.number > self._answered:
-                try:
-                    if request.action == "close":
-                        self._node.deaths.unlink(missing_ok=True)
-                        return False
-                    self._look(request)
-                finally:
-                    self._answered = request.number
-                    self._beat_at = 0.0
-            if time.monotonic() - self._beat_at >= BEAT:
-                self._beat_at = time.monotonic()
-                self._beat()
+            self._pause(TICK if needed else 0.0)
+            if self._endings() != self._endings_saved:
+                # At once, since a cluster may end this agent together with the job. The snapshot stays as it
+                # is: a verdict may rest on it, and these deaths may be the user's Ctrl-C.
+                self._save(self._node.deaths)
+            if time.monotonic() - self._polled_at >= self._pace().poll:
+                self._polled_at = time.monotonic()
+                self._serve()
                 self._logs.collect(os.listdir(self._local))
-            self._save_deaths()
+            if needed and not self._closing:
+                self._try_spy()
+                self._find_unprobed()
         except Exception:  # A full or missing run directory must not end the watch, nor make it spin.
             self._log_fault()
             time.sleep(TICK)
-        return self._is_needed()
+        return needed and not self._closing
+
+    def _request(self) -> dict[str, Any]:
+        with contextlib.suppress(OSError, ValueError):
+            return dict(json.loads(self._run.request.read_bytes()))
+        return {}
+
+    def _serve(self) -> None:
+        request = self._request()
+        self._nodes = request.get("nodes", self._nodes)
+        if request and request["run"] != self._id:
+            self._closing = "close"  # Another run has taken over the directory.
+            self._node = NodeDir(self._local)
+        elif request and request["number"] > self._answered:
+            try:
+                if request["action"] in ("close", "kill"):
+                    self._closing = request["action"]
+                else:
+                    self._look(request)
+            finally:
+                self._answered = request["number"]
+            if self._closing != "close":
+                self._beat()
+
+    def _look(self, request: dict[str, Any]) -> None:
+        self._looks.take(list(self._processes.values()), twice=request["action"] == "look")
+        self._pause(0)
+        if self._request().get("number") in (request["number"], None):  # Otherwise nobody waits for it any more.
+            self._save(self._node.snapshot, request)
+            self._node.deaths.unlink(missing_ok=True)
 
     def _pause(self, seconds: float) -> None:
         """Sleep, but wake at a death: which rank died first decides the blame."""
@@ -85,7 +129,7 @@ class Agent:
         for process in self._processes.values():
             if process.exit.pidfd is not None:
                 poll.register(process.exit.pidfd, select.POLLIN)
-        poll.poll(seconds * 1000)
+        poll.poll(min(seconds, TICK) * 1000)
         for process in self._processes.values():
             process.tick()
         with contextlib.suppress(OSError):
@@ -93,16 +137,23 @@ class Agent:
                 if name.endswith(layout.JOURNAL) and name not in self._processes:
                     self._processes[name] = process = Probed(self._local / name)
                     process.tick()
-        alive = [process for process in self._ranks() if process.alive]
+        alive = [process for process in self._processes.values() if process.join and process.alive]
         if all(process.exit.state == "T" for process in alive):  # Suspended as a whole, so nobody waits.
             for process in alive:
                 process.quiet = dict.fromkeys(process.quiet, 0.0)
+        is_due = time.monotonic() - self._beat_at >= min(self._promised, self._pace().beat)
+        # News of a death waits until the death is on record.
+        if (is_due or self._summary() != self._said) and self._is_saved():
+            with contextlib.suppress(OSError):
+                self._beat()
 
-    def _ranks(self) -> list[Probed]:
-        return [process for process in self._processes.values() if process.join]
+    def _pace(self) -> runfiles.Pace:
+        processes = self._processes.values()
+        nodes = self._said.get("size", 0) // max(self._said.get("alive", 0), 1)
+        return runfiles.pace(max(nodes, self._nodes), heartbeat.is_alert(processes))
 
     def _is_needed(self) -> bool:
-        if not self._local.exists():
+        if not self._local.exists() or (self._local / layout.LEAVE).exists():
             return False
         if self._launcher is not None:
             self._launcher.poll()
@@ -111,90 +162,95 @@ class Agent:
             self._needed_at = time.monotonic()
         return time.monotonic() - self._needed_at < (LINGER if self._launcher is None else 1.0)
 
-    def _beat(self) -> None:
+    def _summary(self) -> dict[str, Any]:
+        return {**heartbeat.summary(self._processes.values()), "unprobed": self._unprobed, "warned": self._logs.warned}
+
+    def _beat(self, closed: bool = False) -> None:
         self._beats += 1
-        ranks = self._ranks()
-        alive = [process for process in ranks if process.alive]
-        quiet = [
-            Pulse(process.name, thread, process.marks[thread], round(seconds, 2))
-            for process in alive
-            for thread, seconds in process.quiet.items()
-            if seconds >= QUIET
-        ]
-        timeout = min((process.timeout for process in alive if process.timeout), default=None)
-        self._node.path.mkdir(0o700, exist_ok=True)
-        beat = Heartbeat(self._beats, self._answered, len(ranks), len(alive), quiet, timeout)
-        rundir.write(self._node.heartbeat, beat)
+        self._said = self._summary()
+        self._beat_at, self._promised = time.monotonic(), self._pace().beat
+        beat = {
+            **self._said,
+            "beat": self._beats,
+            "answered": self._answered,
+            "quiet": heartbeat.pulses(self._processes.values()),
+            "host": self._host,
+            "addresses": sockets.addresses(),
+            "has_launcher": self._launcher is not None and self._launcher.ended is None,
+            "closed": closed,
+        }
+        write(self._node.heartbeat, beat)
 
-    def _save_deaths(self) -> None:
-        """Write each death at once, since a cluster may end this agent together with the job.
+    def _endings(self) -> int:
+        ranks = [process for process in self._processes.values() if process.join or process.has_crashed]
+        return sum(process.is_over + (not process.alive) for process in ranks)
 
-        The snapshot stays as it is: a verdict may rest on it, and these deaths may be the user's Ctrl-C.
-        """
-        if self._dead() != self._dead_saved:
-            self._save(self._node.deaths)
+    def _is_saved(self) -> bool:
+        return bool(self._closing) or self._endings() == self._endings_saved
 
-    def _dead(self) -> int:
-        return sum(not process.alive for process in self._ranks())
+    def _save(self, path: Path, request: dict[str, Any] | None = None) -> None:
+        self._endings_saved = self._endings()
+        in_full = request["in_full"] if request else ()
+        taken = snapshot.build(self._host, [*self._processes.values()], self._looks.gathered, self._sources, in_full)
+        write(path, {**taken, "request": request["number"] if request else 0})
 
-    def _look(self, request: Request) -> None:
-        targets = self._targets()
-        rounds = [self._sampler.sample(targets, lambda: self._pause(0.02))] if targets else []
-        if request.action == "look" and targets:
-            until = time.monotonic() + SAMPLE_GAP
-            while time.monotonic() < until:
-                self._pause(min(TICK, max(0.0, until - time.monotonic())))
-            rounds.append(self._sampler.sample(targets, lambda: self._pause(0.02)))
-        samples = self._gathered.samples
-        for taken in rounds:
-            for pid, sample in taken.items():
-                samples[pid] = [*samples.get(pid, ())[-1:], sample]
-        kept = {*targets, *(process.pid for process in self._processes.values())}
-        kept.update(pid for workers in self._gathered.workers.values() for pid in workers)
-        kept.update(stranger.pid for stranger in self._gathered.strangers)
-        self._gathered.samples = {pid: found for pid, found in samples.items() if pid in kept}
-        self._pause(0)
-        if rundir.peek(self._run.request, Request) in (request, None):  # Otherwise nobody waits for it any more.
-            self._save(self._node.snapshot)
-            self._node.deaths.unlink(missing_ok=True)
+    def _try_spy(self) -> None:
+        """Until py-spy is known to work, each rank takes pains to show its own stacks."""
+        last = self._trials[-1] if self._trials else None
+        if last is not None and last.done() and last.exception() is None:
+            if len(self._trials) <= MAX_SPY_TRIALS:
+                self._trials *= MAX_SPY_TRIALS + 1
+                (self._local / layout.SPY_WORKS).touch()
+        elif (last is None or last.done()) and len(self._trials) < MAX_SPY_TRIALS:
+            alive = [process.pid for process in self._processes.values() if process.alive]
+            self._trials += [self._sampler.try_spy(pid) for pid in alive[-1:]]
 
-    def _targets(self) -> dict[int, Probed | None]:
-        ranks = {process.pid: process for process in self._ranks() if process.alive}
-        if not ranks:
-            return {}
-        targets: dict[int, Probed | None] = dict(ranks)
-        family = Family()
-        for pid in ranks:
-            self._gathered.workers[pid] = family.workers(pid, ranks)
-            targets.update(dict.fromkeys(self._gathered.workers[pid]))
-        if any(p.join and p.join["size"] > len(ranks) for p in ranks.values()):  # A rank may not have joined.
-            marker = (layout.LOCAL_VARIABLE, str(self._local))
-            self._gathered.strangers = family.strangers(marker, ranks)
-            targets.update(dict.fromkeys(stranger.pid for stranger in self._gathered.strangers))
-        return targets
+    def _find_unprobed(self) -> None:
+        """Less and less often, for as long as this node has no rank."""
+        now = time.monotonic()
+        if (
+            not self._said.get("ranks")
+            and not self._unprobed
+            and now - self._searched_at > 1 + (now - self._started) / 10
+        ):
+            self._searched_at = now
+            ancestors = [process.pid for process in self._processes.values() if process.alive]
+            ancestors += [self._launcher.pid] if self._launcher is not None else []
+            self._unprobed = unprobed.find(str(self._run.probe), str(self._local), ancestors)
 
-    def _save(self, path: Path) -> None:
-        self._dead_saved = self._dead()
-        notes = []
-        if self._sampler.problem:
-            notes.append(
-                f"py-spy could not read a rank on {self._host} ({self._sampler.problem}), so the rank's own "
-                "view of its stack was used, which a held GIL hides."
-            )
-        self._node.path.mkdir(0o700, exist_ok=True)
-        processes = list(self._processes.values())
-        taken = snapshot.build(self._host, processes, self._gathered, self._sources, notes)
-        rundir.write(path, taken)
+    def _end_ranks(self) -> None:
+        """A launcher on another node may not manage to. These are known as the job's by their probe's files."""
+        for seconds, number in ENDING:
+            until = time.monotonic() + seconds
+            while time.monotonic() < until and any(process.alive for process in self._processes.values()):
+                self._pause(TICK)
+            for process in self._processes.values():
+                process.exit.signal(number)
 
     def _log_fault(self) -> None:
         self._faults += 1
         if self._faults <= MAX_LOGGED_FAULTS:
-            with contextlib.suppress(OSError), open(self._node.log, "a", opener=rundir.private) as log:
+            with contextlib.suppress(OSError), open(self._node.log, "a", opener=runfiles.private) as log:
                 traceback.print_exc(file=log)
 
 
+def _own_directory(run: RunDir, local: Path, host: str) -> NodeDir:
+    """The one that the launcher has claimed, or an earlier agent of the same ranks; otherwise a new one."""
+    name = local / layout.NODE_NAME
+    if not name.exists():
+        name.write_text(run.claim_node(host).path.name)
+    return NodeDir(run.nodes / name.read_text())
+
+
+def write(path: Path, value: object) -> None:
+    # A file's name or an exception's message may hold lone surrogates, which JSON cannot.
+    runfiles.replace(path, json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"))
+
+
 def main() -> None:
-    """Arguments: the run directory, the node-local directory and, on the launcher's node, its pid."""
+    """Arguments: the run directory, the node-local directory and, on a launcher's node, its pid."""
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, lambda *_: None)  # Slurm signals every process of a step. The agent must see them end.
     run, local, *launcher = sys.argv[1:]
     Agent(RunDir(Path(run)), Path(local), int(launcher[0]) if launcher else None).run()
     os._exit(0)  # A sampling thread may be stuck on a process in D state.

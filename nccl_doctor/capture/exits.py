@@ -1,11 +1,14 @@
 """Learns when and how a process ends, although it is not our child."""
 
+from __future__ import annotations
+
 import contextlib
 import fcntl
 import os
 import struct
 import time
-from typing import NamedTuple
+
+from .procs import proc_stat
 
 # Linux 6.15 and later keep the exit status for whoever holds a pidfd.
 _PIDFD_GET_INFO = 0xC040FF0B
@@ -13,28 +16,9 @@ _PIDFD_INFO_EXIT = 1 << 3
 _PIDFD_INFO = struct.Struct("<Q52xi")
 
 
-class ProcStat(NamedTuple):
-    state: str
-    parent: int
-    cpu: float
-    started: int
-    exit_code: int
-
-
-def proc_stat(pid: int) -> ProcStat | None:
-    """The main thread's line in /proc. Reading it takes no lock that a stuck process could hold."""
-    try:
-        with open(f"/proc/{pid}/task/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
-        cpu = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-        exit_code = int(fields[49]) if len(fields) > 49 else -1
-        return ProcStat(fields[0].decode(), int(fields[1]), cpu, int(fields[19]), exit_code)
-    except (OSError, IndexError, ValueError):
-        return None
-
-
 class ExitWatch:
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, born_by: float | None = None) -> None:
+        """A process that started after `born_by` only has the pid of the one that is meant."""
         self.pid = pid
         self.state = "S"
         self.ended: float | None = None
@@ -43,7 +27,8 @@ class ExitWatch:
         with contextlib.suppress(OSError, AttributeError):
             self.pidfd = os.pidfd_open(pid)
         first = proc_stat(pid)
-        self._started = first and first.started
+        is_other = first is not None and born_by is not None and time.monotonic() - first.age > born_by + 1
+        self._started = first.started if first is not None and not is_other else None
 
     def poll(self) -> None:
         if self.ended is not None:
@@ -62,6 +47,12 @@ class ExitWatch:
         if self.pidfd is not None:
             os.close(self.pidfd)
             self.pidfd = None
+
+    def signal(self, number: int) -> None:
+        self.poll()  # So that a pid which has come round again is left alone.
+        if self.ended is None:
+            with contextlib.suppress(OSError):
+                os.kill(self.pid, number)
 
     def _code_from_pidfd(self) -> int:
         if self.pidfd is not None:

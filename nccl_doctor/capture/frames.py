@@ -1,12 +1,12 @@
 """Numbers a snapshot's frames, adding what only the job's own node can read: their source."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ..model import printable
 from ..probe.origins import FORKED_AT, RUNTIME, origin
-from ..rundir import StoredFrame
 from ..sources import Sources
 
 RawFrame = Sequence[Any]  # file, line, function
@@ -24,7 +24,7 @@ class FrameTable:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._positions: dict[tuple[str, int, str], int] = {}
-        self.frames: list[StoredFrame] = []
+        self.frames: list[tuple[Any, ...]] = []
 
     def add(self, frames: Iterable[RawFrame], interpreter: Interpreter) -> list[int]:
         positions = []
@@ -42,7 +42,8 @@ class FrameTable:
             positions.append(self._positions[key])
         return positions
 
-    def _describe(self, file: str, line: int, function: str, interpreter: Interpreter) -> StoredFrame:
-        whose: Any = origin(file, interpreter.stdlib, interpreter.runtime_dirs)
+    def _describe(self, file: str, line: int, function: str, interpreter: Interpreter) -> tuple[Any, ...]:
+        """A `rundir.StoredFrame`."""
+        whose = origin(file, interpreter.stdlib, interpreter.runtime_dirs)
         loops = None if whose == RUNTIME else self._sources.loops(file, line)
-        return StoredFrame(printable(file), line, function, whose, self._sources.text(file, line), loops)
+        return file, line, function, whose, self._sources.text(file, line), loops

@@ -1,9 +1,11 @@
 """Collects NCCL's node-local log files into the run directory, and picks out their warnings."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
 
-from ..rundir import NodeDir, private
+from ..runfiles import NodeDir, private
 
 PATTERN = "nccl.%h.%p.log"
 CHUNK = 4 << 20  # Per file and tick, so that a flood of log lines cannot starve the agent's other work.
@@ -14,6 +16,7 @@ class NcclLogs:
         self._local = local
         self._node = node
         self._offsets: dict[str, int] = {}
+        self.warned = 0
 
     def collect(self, names: list[str], last: bool = False) -> None:
         for name in names:
@@ -38,10 +41,13 @@ class NcclLogs:
         _append(self._node.nccl / name, data)
         self._offsets[name] = offset + len(data)
         if b" NCCL WARN " in data:
-            _append(self._node.warnings, b"".join(x + b"\n" for x in data.splitlines() if b" NCCL WARN " in x))
+            warnings = (line + b"\n" for line in data.splitlines() if b" NCCL WARN " in line)
+            self.warned = _append(self._node.warnings, b"".join(warnings))
         return True
 
 
-def _append(path: Path, data: bytes) -> None:
+def _append(path: Path, data: bytes) -> int:
+    """Gives the file's new size."""
     with open(path, "ab", opener=private) as file:
         file.write(data)
+        return file.tell()

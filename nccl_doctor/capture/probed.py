@@ -1,5 +1,7 @@
 """Follows one process's probe files."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
@@ -8,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from ..probe import layout
-from ..rundir import StoredCall
 from .exits import ExitWatch
+from .history import RawCall
 
 # A longer gap between ticks means that the agent itself did not run, as when the whole node was suspended.
 MAX_TICK = 2.0
 MAX_EVENTS = 16
+FRESH = 1.5
 
 
 class Probed:
@@ -21,9 +24,10 @@ class Probed:
         self.stem = journal.with_suffix("")
         self.name = self.stem.name
         self.pid = int(self.name.partition("-")[0])
-        self.exit = ExitWatch(self.pid)
+        self.exit = ExitWatch(self.pid, int(self.name.partition("-")[2]) / 1e9)
         self.hello: dict[str, Any] = {}
         self.join: dict[str, Any] | None = None
+        self.gathering: dict[str, Any] | None = None
         self.groups: dict[int, dict[str, Any]] = {}
         self.values: dict[str, dict[int, Any]] = {"signature": {}, "path": {}, "error": {}}
         self.events: list[dict[str, Any]] = []
@@ -43,13 +47,33 @@ class Probed:
     def alive(self) -> bool:
         return self.exit.ended is None
 
+    @property
+    def has_crashed(self) -> bool:
+        return any(event["fact"] == "crash" for event in self.events)
+
+    @property
+    def is_over(self) -> bool:
+        """Its program has ended. The process takes a while longer."""
+        return not self.alive or any(event["fact"] == "finished" for event in self.events)
+
+    @property
+    def is_under_way(self) -> bool:
+        """It is past its first call, for which every rank had to be there."""
+        return self.calls > len(self.groups) + 1
+
+    @property
+    def is_responsive(self) -> bool:
+        """Whether the probe's thread published its status a moment ago, or a moment before the process ended."""
+        polled: float = self.polled or self.status.get("polled", 0.0)
+        return (self.exit.ended or time.monotonic()) - polled < FRESH
+
     def tick(self) -> None:
         if not self.alive:
             return
         self.exit.poll()
         self._read_journal()
         self._read_status()
-        marks = self._read_header()
+        marks = {layout.MAIN_THREAD: 1} if self.gathering else self._read_header()
         now = time.monotonic()
         passed, self._ticked = min(now - self._ticked, MAX_TICK), now
         self.quiet = {
@@ -58,7 +82,7 @@ class Probed:
         }
         self.marks = marks
 
-    def read_calls(self) -> list[StoredCall]:
+    def read_calls(self) -> list[RawCall]:
         """The ring and what was kept beside it, oldest first."""
         data = self._read_ring(layout.RING_AT, layout.SIZE - layout.RING_AT)
         for _ in range(3):  # Two equal reads cannot hold a half-written record.
@@ -69,7 +93,7 @@ class Probed:
         # Pinned records come last in the file, so they replace older copies of themselves.
         rows = {row[0]: row for row in layout.RECORD.iter_unpack(data) if row[0]}
         return [
-            StoredCall(*row[:-2], layout.STATES[row[-2]], layout.WAITS[row[-1]])  # type: ignore[call-arg]
+            RawCall(*row[:-2], layout.STATES[row[-2]], layout.WAITS[row[-1]])  # type: ignore[call-arg]
             for _, row in sorted(rows.items())
             if row[10] in self.values["signature"]
         ]
@@ -112,23 +136,25 @@ class Probed:
                     self._learn(json.loads(line))
 
     def _learn(self, entry: dict[str, Any]) -> None:
-        match entry["fact"]:
-            case "hello":
-                self.hello = entry
-            case "join":
-                self.join = entry
-            case "value":
-                self.values[entry["sort"]][entry["number"]] = entry["value"]
-            case "group":
-                self.groups[entry["number"]] = entry
-                self._note_timeout(entry["timeout"])
-            case "timeout":
-                self.groups[entry["group"]]["timeout"] = entry["seconds"]
-                self._note_timeout(entry["seconds"])
-            case "loader":
-                self.loaders[entry["path"]] = entry["batches"]
-            case _:
-                self.events = [*self.events[-MAX_EVENTS:], entry]
+        fact = entry["fact"]
+        if fact == "hello":
+            self.hello = entry
+        elif fact == "join":
+            self.join = entry
+        elif fact in ("gather", "gathered"):
+            self.gathering = entry if fact == "gather" else None
+        elif fact == "value":
+            self.values[entry["sort"]][entry["number"]] = entry["value"]
+        elif fact == "group":
+            self.groups[entry["number"]] = entry
+            self._note_timeout(entry["timeout"])
+        elif fact == "timeout":
+            self.groups[entry["group"]]["timeout"] = entry["seconds"]
+            self._note_timeout(entry["seconds"])
+        elif fact == "loader":
+            self.loaders[entry["path"]] = entry["batches"]
+        else:
+            self.events = [*self.events[-MAX_EVENTS:], entry]
 
     def _note_timeout(self, seconds: float | None) -> None:
         if seconds:

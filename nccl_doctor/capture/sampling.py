@@ -1,21 +1,21 @@
-"""Takes samples of ranks, their workers, and processes that should have become ranks."""
+"""Takes one sample of each of several processes: with py-spy, or failing that from what a rank says of itself."""
+
+from __future__ import annotations
 
 import contextlib
-import os
+import re
 import time
-from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-import psutil
-
-from ..probe.node import IDENTITY
+from ..probe import layout
 from . import spy
-from .exits import proc_stat
 from .probed import Probed
+from .procs import proc_stat
 
-MAX_WORKERS = 16  # Per rank.
-_HELPERS = ("multiprocessing.resource_tracker", "compile_worker")
+_THREAD = re.compile(r"^Thread 0x([0-9a-f]+) .*\n((?:  .*\n)*)", re.MULTILINE)
+_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 
 
 class RawSample(NamedTuple):
@@ -26,21 +26,14 @@ class RawSample(NamedTuple):
     stacks: list[spy.RawStack]
 
 
-class Stranger(NamedTuple):
-    """A Python process of the job that has not imported torch."""
-
-    pid: int
-    parent: int
-    started: float
-    environment: dict[str, str]
-    cwd: str
-
-
 class Sampler:
-    def __init__(self) -> None:
-        self._spy = spy.find()
+    def __init__(self, program: str | None) -> None:
+        self._spy = program
         self._pool = ThreadPoolExecutor(max_workers=16)
         self.problem = ""
+
+    def try_spy(self, pid: int) -> Future[list[spy.RawStack]]:
+        return self._pool.submit(spy.dump, self._spy, pid)
 
     def sample(self, targets: dict[int, Probed | None], meanwhile: Callable[[], None]) -> dict[int, RawSample]:
         """One sample of each pid that still exists. `meanwhile` is called until they are all taken."""
@@ -58,61 +51,33 @@ class Sampler:
             stacks = spy.dump(self._spy, pid)
         except spy.SpyError as error:
             stacks = []
-            if probed is not None and probed.join and probed.alive:
-                stacks = _own_stacks(probed)
-                self.problem = str(error)
+            if probed is not None and probed.alive:
+                stacks = _published(probed) if probed.is_responsive else _held(probed, stat.state)
+                self.problem = str(error) if probed.join else self.problem
         return RawSample(taken, stat.state, stat.cpu, calls, stacks)
 
 
-def _own_stacks(probed: Probed) -> list[spy.RawStack]:
-    if not is_responsive(probed):
-        return []
+def _published(probed: Probed) -> list[spy.RawStack]:
     return [
         spy.RawStack(int(ident), int(ident) == probed.hello.get("main_thread"), False, frames)
         for ident, frames in probed.status.get("stacks", {}).items()
     ]
 
 
-def is_responsive(probed: Probed) -> bool:
-    """Whether the probe's thread published its status a moment ago, or a moment before the process ended."""
-    return (probed.exit.ended or time.monotonic()) - probed.polled < 1.5
+def _held(probed: Probed, state: str) -> list[spy.RawStack]:
+    """faulthandler does not say which thread has the GIL. One that waits for it sleeps."""
+    text = ""
+    with contextlib.suppress(OSError):
+        text = probed.stem.with_suffix(layout.HELD).read_text(errors="replace")
+    threads = {
+        int(ident, 16): [(_unescaped(file), int(line), _unescaped(name)) for file, line, name in _FRAME.findall(body)]
+        for ident, body in _THREAD.findall(text)
+        if "/probe/poller.py" not in body
+    }
+    main: int = probed.hello.get("main_thread", 0)
+    candidates = [main] if state == "R" else [ident for ident in threads if ident != main] or [main]
+    return [spy.RawStack(ident, ident == main, candidates == [ident], [*frames]) for ident, frames in threads.items()]
 
 
-def _is_python(process: psutil.Process) -> bool:
-    command = " ".join(process.cmdline())
-    return "python" in os.path.basename(process.exe()) and not any(name in command for name in _HELPERS)
-
-
-class Family:
-    """The processes around the ranks. Ones in D state are passed over: reading their details can block."""
-
-    def __init__(self) -> None:
-        self._stats = {pid: stat for pid in psutil.pids() if (stat := proc_stat(pid))}
-        self._children: dict[int, list[int]] = {}
-        for pid, stat in self._stats.items():
-            self._children.setdefault(stat.parent, []).append(pid)
-
-    def workers(self, pid: int, ranks: Collection[int]) -> list[int]:
-        found = []
-        pending = list(self._children.get(pid, ()))
-        for child in pending:
-            if child not in ranks:
-                pending += self._children.get(child, ())
-                with contextlib.suppress(psutil.Error):
-                    if self._stats[child].state == "D" or _is_python(psutil.Process(child)):
-                        found.append(child)
-        return found[:MAX_WORKERS]
-
-    def strangers(self, marker: tuple[str, str], known: Collection[int]) -> list[Stranger]:
-        found = []
-        for pid, stat in self._stats.items():
-            if pid in known or pid == os.getpid() or stat.state == "D":
-                continue
-            with contextlib.suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                environment = process.environ()
-                if environment.get(marker[0]) == marker[1] and _is_python(process):
-                    identity = {name: environment[name] for name in IDENTITY if name in environment}
-                    started = time.monotonic() - (time.time() - process.create_time())
-                    found.append(Stranger(pid, stat.parent, started, identity, process.cwd()))
-        return found
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4}))", lambda found: chr(int(found[1] or found[2], 16)), text)

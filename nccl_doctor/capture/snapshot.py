@@ -1,130 +1,135 @@
 """Assembles a node's snapshot from what the agent has gathered."""
 
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Sequence
 from typing import Any
 
-import msgspec
-
-from ..model import MAIN_THREAD, printable
-from ..rundir import (
-    Snapshot,
-    StoredCounters,
-    StoredError,
-    StoredEvent,
-    StoredGroup,
-    StoredJoin,
-    StoredProcess,
-    StoredSample,
-    StoredSignature,
-    StoredStack,
-)
+from ..probe.layout import MAIN_THREAD
 from ..sources import Sources
+from . import history, sockets
 from .frames import FrameTable, Interpreter
+from .looks import Gathered, Stranger
 from .probed import Probed
-from .sampling import RawSample, Stranger, is_responsive
+
+Record = dict[str, Any]
+
+_GROUP = ("number", "name", "generation", "size", "desc", "eager", "timeout", "path")
+_EVENT = ("fact", "time", "error", "path", "code")
 
 
-class Gathered:
-    """The latest samples. They outlive their processes, for a verdict after a timeout has ended the job."""
-
-    def __init__(self) -> None:
-        self.samples: dict[int, list[RawSample]] = {}
-        self.workers: dict[int, list[int]] = {}
-        self.strangers: list[Stranger] = []
-
-
-def build(host: str, processes: list[Probed], gathered: Gathered, sources: Sources, notes: list[str]) -> Snapshot:
-    builder = _Builder(gathered, sources)
+def build(
+    host: str, processes: list[Probed], gathered: Gathered, sources: Sources, in_full: Collection[int] = ()
+) -> Record:
+    """A `rundir.Snapshot`. The ranks `in_full` keep their whole history, however large the job."""
+    builder = _Builder(gathered, sources, in_full)
     probed = [process for process in processes if process.hello]
     stored = [builder.probed(process) for process in probed]
     if probed:
         known = {process.pid for process in probed}
         interpreter = _interpreter(probed[-1])
         stored += [builder.stranger(s, interpreter) for s in gathered.strangers if s.pid not in known]
-    return Snapshot(host, builder.table.frames, stored, notes)
+    return {
+        "host": host,
+        "frames": builder.table.frames,
+        "processes": stored,
+        "spy_problem": gathered.spy_problem,
+        "taken": time.monotonic(),
+        "addresses": sockets.addresses(),
+    }
 
 
 def _interpreter(process: Probed) -> Interpreter:
     return Interpreter(process.hello["cwd"], process.hello["stdlib"], process.hello["runtime_dirs"])
 
 
+def _group(entry: Record) -> Record:
+    """A data-parallel group can have thousands of members, nearly always evenly spaced."""
+    ranks: Sequence[int] | None = entry["ranks"]
+    stored = {**{name: entry[name] for name in _GROUP}, "ranks": ranks}
+    stride = ranks[1] - ranks[0] if ranks and len(ranks) > 2 else 0
+    if ranks and stride > 0 and list(range(ranks[0], ranks[-1] + 1, stride)) == ranks:
+        stored.update(ranks=ranks[:1], stride=stride)
+    return stored
+
+
 class _Builder:
-    def __init__(self, gathered: Gathered, sources: Sources) -> None:
+    def __init__(self, gathered: Gathered, sources: Sources, in_full: Collection[int]) -> None:
         self._gathered = gathered
+        self._in_full = in_full
         self.table = FrameTable(sources)
 
-    def probed(self, process: Probed) -> StoredProcess:
+    def probed(self, process: Probed) -> Record:
         interpreter = _interpreter(process)
-        calls = process.read_calls()
-        groups = msgspec.convert(list(process.groups.values()), list[StoredGroup])
-        events = msgspec.convert(process.events, list[StoredEvent])
+        calls, join = process.read_calls(), process.join
+        signatures, counters = process.values["signature"], process.status.get("counters", [])
+        recorded = len(calls)
+        if join and join["rank"] not in self._in_full:
+            calls = history.shortened(calls, history.depth(join["size"]), signatures, counters)
+        events = [{name: event[name] for name in _EVENT if name in event} for event in process.events]
         chains = dict(process.values["error"])
-        responsive = is_responsive(process)
-        if responsive and process.status.get("handling"):
-            number = len(chains) + 1
-            chains[number] = process.status["handling"]
-            events.append(StoredEvent("handling", process.polled, number))
-        paths = {c.path for c in calls} | {e.path for e in events} | {g.path for g in groups} | {*process.loaders}
-        errors = {c.handling for c in calls} | {c.failure for c in calls} | {e.error for e in events}
-        return StoredProcess(
-            pid=process.pid,
-            parent=process.hello["parent"],
-            started=process.hello["time"],
-            environment=process.hello["environment"],
-            join=msgspec.convert(process.join, StoredJoin) if process.join else None,
-            ended=process.exit.ended,
-            status=process.exit.status,
-            groups=groups,
-            signatures={
-                number: msgspec.convert(process.values["signature"][number], StoredSignature)
-                for number in {call.signature for call in calls}
-            },
-            paths={n: self.table.add(p, interpreter) for n, p in process.values["path"].items() if n in paths},
-            errors={n: self._chain(chain, interpreter) for n, chain in chains.items() if n in errors},
-            calls=calls,
-            events=events,
-            loaders=process.loaders,
-            counters=msgspec.convert(process.status.get("counters", []), list[StoredCounters]),
-            counted_calls=process.status.get("calls", 0),
-            responsive=responsive,
-            steps=process.steps,
-            in_backward=bool(process.backwards),
-            quiet={thread: round(seconds, 2) for thread, seconds in process.quiet.items()},
-            samples=self._samples(process.pid, interpreter),
-            workers=[
-                StoredProcess(pid, process.pid, 0.0, samples=self._samples(pid, interpreter))
+        if process.is_responsive and process.status.get("handling"):
+            chains[len(chains) + 1] = process.status["handling"]
+            events.append({"fact": "handling", "time": process.polled, "error": len(chains)})
+        paths = {c.path for c in calls} | {e.get("path") for e in (*events, *process.groups.values())}
+        paths.update(process.loaders)
+        errors = {c.handling for c in calls} | {c.failure for c in calls} | {e.get("error") for e in events}
+        return {
+            "pid": process.pid,
+            "parent": process.hello["parent"],
+            "started": process.hello["time"],
+            "environment": process.hello["environment"],
+            "join": join and {name: join[name] for name in ("rank", "size", "address")},
+            "gathering": process.gathering and {name: process.gathering[name] for name in ("address", "nodes", "time")},
+            "ended": process.exit.ended,
+            "status": process.exit.status,
+            "groups": [_group(entry) for entry in process.groups.values()],
+            "signatures": {number: signatures[number] for number in {call.signature for call in calls}},
+            "paths": {n: self.table.add(p, interpreter) for n, p in process.values["path"].items() if n in paths},
+            "errors": {n: self._chain(chain, interpreter) for n, chain in chains.items() if n in errors},
+            "calls": calls,
+            "shortened": len(calls) < recorded,
+            "events": events,
+            "loaders": process.loaders,
+            "counters": counters,
+            "counted_calls": process.status.get("calls", 0),
+            "responsive": process.is_responsive,
+            "steps": process.steps,
+            "in_backward": bool(process.backwards),
+            "quiet": {thread: round(seconds, 2) for thread, seconds in process.quiet.items()},
+            "samples": self._samples(process.pid, interpreter),
+            "unreached": self._gathered.unreached.get(process.pid, []),
+            "workers": [
+                {"pid": pid, "parent": process.pid, "started": 0.0, "samples": self._samples(pid, interpreter)}
                 for pid in self._gathered.workers.get(process.pid, ())
             ],
-        )
+        }
 
-    def stranger(self, stranger: Stranger, like: Interpreter) -> StoredProcess:
-        samples = self._samples(stranger.pid, like._replace(cwd=stranger.cwd))
-        return StoredProcess(stranger.pid, stranger.parent, stranger.started, stranger.environment, samples=samples)
+    def stranger(self, stranger: Stranger, like: Interpreter) -> Record:
+        return {
+            "pid": stranger.pid,
+            "parent": stranger.parent,
+            "started": stranger.started,
+            "environment": stranger.environment,
+            "samples": self._samples(stranger.pid, like._replace(cwd=stranger.cwd)),
+        }
 
-    def _chain(self, chain: list[dict[str, Any]], interpreter: Interpreter) -> list[StoredError]:
+    def _chain(self, chain: list[Record], interpreter: Interpreter) -> list[Record]:
+        return [{**link, "frames": self.table.add(link["frames"], interpreter)} for link in chain]
+
+    def _samples(self, pid: int, interpreter: Interpreter) -> list[Record]:
         return [
-            StoredError(
-                link["type"],
-                printable(link["message"]),
-                self.table.add(link["frames"], interpreter),
-            )
-            for link in chain
-        ]
-
-    def _samples(self, pid: int, interpreter: Interpreter) -> list[StoredSample]:
-        return [
-            StoredSample(
-                sample.time,
-                sample.state,
-                sample.cpu,
-                sample.calls,
-                [
-                    StoredStack(
-                        MAIN_THREAD if stack.is_main else stack.ident,
-                        self.table.add(stack.frames, interpreter),
-                        stack.holds_gil,
-                    )
+            {
+                **sample._asdict(),
+                "stacks": [
+                    {
+                        "thread": MAIN_THREAD if stack.is_main else stack.ident,
+                        "frames": self.table.add(stack.frames, interpreter),
+                        "holds_gil": stack.holds_gil,
+                    }
                     for stack in sample.stacks
                 ],
-            )
+            }
             for sample in self._gathered.samples.get(pid, ())
         ]

@@ -1,17 +1,21 @@
 """Python stacks of other processes, from py-spy."""
 
+from __future__ import annotations
+
 import json
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .frames import RawFrame
 
 TIMEOUT = 3.0
 TRIES = 3  # A running thread can change its stack in mid-read.
+
+_running: set[subprocess.Popen[bytes]] = set()
 
 
 class RawStack(NamedTuple):
@@ -25,15 +29,36 @@ class SpyError(Exception):
     pass
 
 
-def find() -> str | None:
-    """py-spy is installed beside this Python, which need not be on PATH."""
-    beside = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable)]
-    return os.environ.get("NCCL_DOCTOR_PY_SPY") or shutil.which(
-        "py-spy", path=os.pathsep.join([*beside, os.environ.get("PATH", "")])
-    )
+def find(*known: str | None) -> str | None:
+    """py-spy is installed beside this Python, which need not be on PATH. A node may have only a `known` one."""
+    folders = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable), os.environ.get("PATH", "")]
+    usable = (path for path in known if path and os.access(path, os.X_OK))
+    chosen = os.environ.get("NCCL_DOCTOR_PY_SPY") or next(usable, None)
+    return chosen or shutil.which("py-spy", path=os.pathsep.join(folders))
 
 
 def dump(program: str | None, pid: int) -> list[RawStack]:
+    return [
+        RawStack(
+            thread["thread_id"],
+            is_main(thread),
+            thread["owns_gil"],
+            [(frame["filename"], frame["line"], frame["name"]) for frame in thread["frames"]],
+        )
+        for thread in threads(program, pid)
+    ]
+
+
+def stop() -> None:
+    for spy in list(_running):
+        spy.kill()
+
+
+def is_main(thread: dict[str, Any]) -> bool:
+    return bool(thread["os_thread_id"] == thread["pid"] or thread["thread_name"] == "MainThread")
+
+
+def threads(program: str | None, pid: int, *options: str) -> list[dict[str, Any]]:
     """Never pauses the target: that could hang on a process in D state, and fails on a stopped one."""
     if program is None:
         raise SpyError("it is not installed")
@@ -41,33 +66,23 @@ def dump(program: str | None, pid: int) -> list[RawStack]:
     for _ in range(TRIES):
         try:
             spy = subprocess.Popen(
-                [program, "dump", "--nonblocking", "--json", "--pid", str(pid)],
+                [program, "dump", "--nonblocking", "--json", *options, "--pid", str(pid)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
             )
         except OSError as error:
             raise SpyError(error.strerror) from error
+        _running.add(spy)
         try:
             output, errors = spy.communicate(timeout=TIMEOUT)
         except subprocess.TimeoutExpired as error:
             spy.kill()  # Not waited for: it may be in D state itself.
             raise SpyError("it timed out") from error
+        finally:
+            _running.discard(spy)
         try:
-            return _parse(output, pid)
+            return [thread for thread in json.loads(output) if thread["thread_name"] != "nccl-doctor"]
         except (ValueError, KeyError, TypeError):
             reason = errors.decode(errors="replace").strip().partition("\n")[0]
     raise SpyError(reason or "it gave no stacks")
-
-
-def _parse(output: bytes, pid: int) -> list[RawStack]:
-    return [
-        RawStack(
-            thread["thread_id"],
-            thread["os_thread_id"] == pid or thread["thread_name"] == "MainThread",
-            thread["owns_gil"],
-            [(frame["filename"], frame["line"], frame["name"]) for frame in thread["frames"]],
-        )
-        for thread in json.loads(output)
-        if thread["thread_name"] != "nccl-doctor"
-    ]

@@ -1,8 +1,6 @@
 """Reads everything that the given paths hold, and gives the Jobs of each attempt."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,25 +8,18 @@ from typing import NamedTuple
 
 from ..errors import DoctorError
 from ..model import Job
-from .dumps.decode import is_dump
-from .dumps.pool import Pool, history_per_rank
-from .dumps.records import Dump
-from .encodings import is_text
-from .files.archives import Source
+from .dumps.pool import history_per_rank
 from .files.inventory import Inventory, Progress
 from .files.packed_runs import PackedRuns
-from .files.streams import too_large_to_hold
-from .files.walk import find, is_code, sources
+from .files.walk import find
 from .frames import Frames
 from .joining.attempts import Bundle, attempts
 from .joining.dump_ranks import name_dumps
 from .joining.job import build
-from .joining.names import pattern
-from .limits import MAX_WHOLE, Unreadable
-from .run_directory import read_run
+from .reading import read_files
+from .runs import runs
 from .second_look import with_history
 from .text.facts import Address, Fact, JobId, Muffled, Raised, Size
-from .text.log import read_log
 
 NEXT_TIME = (
     "Next time, start the job with `nccl-doctor run -- COMMAND`. Or keep its stderr, and set "
@@ -55,35 +46,21 @@ class Gathered(NamedTuple):
 def gather(paths: Sequence[Path], world_size: int | None = None, progress: Progress | None = None) -> Gathered:
     inventory, frames = Inventory(progress), Frames()
     found = find(paths, inventory)
-    logs: dict[str, list[Fact]] = {}
-    alike = Counter(pattern(str(path)) for path, _ in found.files)
-    packed, submitted = PackedRuns(), 0
-    with closing(Pool()) as pool:
-        for source in sources(found.files, inventory):
-            try:
-                if packed.takes(source):
-                    continue
-                if is_dump(source.stream.head):
-                    submitted += 1
-                    expected = max(submitted, alike[pattern(source.name)])
-                    pool.submit(source.name, _content(source), history_per_rank(expected))
-                elif facts := _read_other(source, frames, inventory):
-                    logs.setdefault(source.name, []).extend(facts)
-            except Unreadable as error:
-                inventory.problems[source.name] = str(error)
-        dumps = _dumps(pool, inventory)
+    packed = PackedRuns()
+    logs, dumps = read_files(found.files, frames, inventory, packed.takes)
     own = tuple(str(part) for run in packed.runs() for part in run.parts())
     logs = {name: facts for name, facts in logs.items() if not name.startswith(own)}
     dumps = [dump for dump in dumps if not dump.name.startswith(own)]
+    by_age = sorted(found.runs, key=lambda run: run.manifest.stat().st_mtime)
+    watched = runs([*by_age, *packed.runs()], logs, inventory)
     inventory.doubt_lookalikes([dump.name for dump in dumps])
     bundles = [b for b in attempts(logs, name_dumps(dumps, inventory)) if b.dumps or any(map(_is_evidence, b.facts))]
     candidates = [
         Candidate(b.name, partial(_jobs, b, frames, world_size), partial(_in_depth, b, frames, world_size, found.files))
         for b in bundles
     ]
-    by_age = sorted(found.runs, key=lambda run: run.manifest.stat().st_mtime)
     # A run directory knows more than the logs of the same job, so it comes last, and is preferred.
-    candidates += [Candidate(str(run.path), partial(read_run, run)) for run in (*by_age, *packed.runs())]
+    candidates += [Candidate(name, jobs) for name, jobs in watched]
     if not candidates:
         raise DoctorError(f"no evidence of a distributed job was found. {inventory.describe()} {NEXT_TIME}")
     return Gathered(candidates, inventory.notes())
@@ -100,37 +77,6 @@ def _in_depth(
     shortened = any(dump.size > kept for dump in bundle.dumps if dump.rank in ranks[:1])
     dumps = with_history(bundle.dumps, ranks, files) if shortened else None
     return None if dumps is None else _jobs(replace(bundle, dumps=dumps), frames, world_size)
-
-
-def _content(source: Source) -> Path | bytes:
-    if source.path is not None and source.path.stat().st_size > MAX_WHOLE:
-        raise too_large_to_hold()
-    return source.path or source.stream.whole()
-
-
-def _read_other(source: Source, frames: Frames, inventory: Inventory) -> list[Fact]:
-    head = source.stream.head
-    if not head:
-        source.stream.read(1)  # Raises if it could not be read.
-    kind = "empty" if not head else "code" if is_code(source.name) else "text" if is_text(head) else "binary"
-    facts = read_log(source, frames, inventory) if kind == "text" else []
-    if facts:
-        inventory.used.append(source.name)
-    else:
-        inventory.unrelated[source.name] = kind
-    return facts
-
-
-def _dumps(pool: Pool, inventory: Inventory) -> list[Dump]:
-    dumps = []
-    for name, result in pool.results():
-        if isinstance(result, str):
-            inventory.problems[name] = result
-        else:
-            result.name = name
-            dumps.append(result)
-            inventory.used.append(name)
-    return dumps
 
 
 def _is_evidence(fact: Fact) -> bool:

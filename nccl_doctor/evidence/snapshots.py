@@ -18,7 +18,7 @@ from ..model import (
     State,
     Wait,
 )
-from ..rundir import Snapshot, StoredCall, StoredGroup, StoredProcess
+from ..rundir import Snapshot, StoredCall, StoredFrame, StoredGroup, StoredProcess, StoredSample
 
 
 class Shared:
@@ -33,9 +33,29 @@ class Shared:
         return self.numbers.setdefault(value, value)
 
 
+def frames_of(stored: list[StoredFrame]) -> list[Frame]:
+    return [Frame(f.file, f.line, f.function, f.origin, f.source, f.loops) for f in stored]
+
+
+def samples_of(stored: list[StoredSample], frames: list[Frame], calls: int = 0) -> list[Sample]:
+    return [
+        Sample(
+            s.time,
+            s.state,
+            s.cpu,
+            calls or s.calls,
+            tuple(Stack(tuple(frames[at] for at in t.frames), t.thread, t.holds_gil, t.active) for t in s.stacks),
+        )
+        for s in stored
+    ]
+
+
 def read_processes(snapshot: Snapshot, shared: Shared) -> list[tuple[StoredProcess, Process]]:
-    frames = [Frame(f.file, f.line, f.function, f.origin, f.source, f.loops) for f in snapshot.frames]
-    return [(stored, _Reader(snapshot.host, frames, stored, shared).process()) for stored in snapshot.processes]
+    frames = frames_of(snapshot.frames)
+    found = [(stored, _Reader(snapshot.host, frames, stored, shared).process()) for stored in snapshot.processes]
+    for _, process in found:
+        process.seen_at = snapshot.taken
+    return found
 
 
 class _Reader:
@@ -77,22 +97,14 @@ class _Reader:
                 for e in stored.events
             ],
             ending=None if stored.ended is None else Ending(stored.ended, stored.status),
-            samples=[
-                Sample(
-                    s.time,
-                    s.state,
-                    s.cpu,
-                    s.calls,
-                    tuple(Stack(self._lookup(t.frames), t.thread, t.holds_gil) for t in s.stacks),
-                )
-                for s in stored.samples
-            ],
+            samples=samples_of(stored.samples, self._frames),
             workers=[_Reader(self._host, self._frames, w, self._shared).process() for w in stored.workers],
             quiet=stored.quiet,
             steps=stored.steps,
             in_backward=stored.in_backward,
             loaders=[Loader(self._paths.get(path, ()), batches) for path, batches in stored.loaders.items()],
             unresponsive=join is not None and not stored.responsive,
+            shortened=stored.shortened,
         )
 
     def _lookup(self, positions: list[int]) -> tuple[Frame, ...]:
@@ -107,6 +119,8 @@ class _Reader:
     def _group(self, stored: StoredGroup) -> str:
         size = stored.size if stored.size > 0 or not self._stored.join else self._stored.join.size
         ranks = range(max(size, 0)) if stored.ranks is None else tuple(stored.ranks)
+        if stored.stride:
+            ranks = range(ranks[0], ranks[0] + size * stored.stride, stored.stride)
         members = hashlib.blake2b(repr(ranks).encode(), digest_size=8).hexdigest()
         key = f"{stored.generation}/{stored.name}/{members}"
         known = self._shared.groups.get(key)

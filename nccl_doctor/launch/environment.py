@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..capture import nccl_logs
 from ..probe.layout import LOCAL_VARIABLE
-from ..rundir import RunDir
+from ..runfiles import RunDir
 
 
 def job_environment(given: Mapping[str, str], run: RunDir, local: Path) -> dict[str, str]:

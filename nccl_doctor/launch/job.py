@@ -22,9 +22,29 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
+class Children:
+    """Reaps whatever has ended, adopted orphans included, and keeps the statuses that are asked for."""
+
+    def __init__(self) -> None:
+        self._wanted: dict[int, subprocess.Popen[bytes]] = {}
+
+    def status(self, child: "subprocess.Popen[bytes]") -> int | None:
+        if child.returncode is None:
+            self._wanted[child.pid] = child
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] in self._wanted:
+                    self._wanted.pop(ended[0]).returncode = os.waitstatus_to_exitcode(ended[1])
+        return child.returncode
+
+
 class JobProcesses:
-    def __init__(self, command: list[str], environment: dict[str, str], ours: Callable[[], set[int]]) -> None:
+    def __init__(
+        self, command: list[str], environment: dict[str, str], children: Children, ours: Callable[[], set[int]]
+    ) -> None:
         """`ours` gives the pids of the launcher's own helpers, which are no part of the job."""
+        self.command = command
+        self._children = children
         self._ours = ours
         self.status: int | None = None
         """The exit code, or minus the signal's number."""
@@ -35,13 +55,10 @@ class JobProcesses:
             missing = error.errno == errno.ENOENT
             reason = "command not found" if missing else error.strerror
             raise DoctorError(f"cannot run {command[0]}: {reason}", 127 if missing else 126) from error
+        self.poll()
 
     def poll(self) -> int | None:
-        """Reap whatever has ended, adopted orphans included."""
-        with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self._child.pid:
-                    self.status = self._child.returncode = os.waitstatus_to_exitcode(ended[1])
+        self.status = self._children.status(self._child)
         return self.status
 
     def signal(self, number: int) -> None:

@@ -1,52 +1,59 @@
 """`nccl-doctor run`: sets up, starts the job, and hands it to a Watch."""
 
+import gc
 import os
 import shutil
-import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
-from ..capture.exits import proc_stat
 from ..errors import DoctorError
-from ..probe.node import ensure_agent
-from . import workspace
+from . import cluster, kit, workspace
 from .agents import Agents
+from .console import Console
 from .environment import job_environment
-from .job import JobProcesses, adopt_orphans
+from .hook import Hook, HookOptions
+from .job import Children, JobProcesses, adopt_orphans
+from .lead import Lead
+from .monitor import Monitor
+from .own_agent import OwnAgent
+from .reach import Reach
 from .signals import Signals
 from .watch import Watch
 from .watchdog import Policy
 
+NO_HOOK = HookOptions()
 
-def run(command: list[str], directory: Path | None, policy: Policy, grace: float | None) -> int:
+
+def run(
+    command: list[str],
+    directory: Path | None,
+    policy: Policy,
+    grace: float | None,
+    on_verdict: HookOptions = NO_HOOK,
+    job_id: str | None = None,
+) -> int:
     """Returns the exit status for the shell."""
     if sys.platform != "linux":
         raise DoctorError("`run` needs Linux. `analyze` works anywhere.")
     if shutil.which(command[0]) is None and not os.path.exists(command[0]):
         raise DoctorError(f"cannot run {command[0]}: command not found", 127)
-    run_dir = workspace.create(directory)
-    try:
-        local = Path(tempfile.mkdtemp(prefix="nccl-doctor-"))
-        # Started before orphans are adopted, so that the agent does not count as part of the job.
-        agent = ensure_agent(str(local), [*workspace.agent_command(run_dir), str(local), str(os.getpid())])
-    except (OSError, subprocess.SubprocessError) as error:
-        raise DoctorError(f"cannot start the node agent: {error}") from error
+    gc.set_threshold(100_000)  # The evidence of a large job is millions of objects, and almost no cycles.
+    role = cluster.identify(command, os.environ, job_id)
+    run_dir = workspace.create(directory, role, kit.furnish)
+    own = OwnAgent(run_dir)  # Started before orphans are adopted, so that it does not count as part of the job.
     adopt_orphans()
-    agents = Agents(run_dir)
-    signals = Signals()
+    console, children, signals = Console(run_dir.path), Children(), Signals()
+    hook = Hook(on_verdict, run_dir, children, console)
     try:
-        job = JobProcesses(command, job_environment(os.environ, run_dir, local), lambda: {*signals.pids, agent or 0})
-        return Watch(run_dir, job, agents, signals, policy, grace).until_done()
+        lead = Lead(run_dir, own.node, role.peer)
+        agents = Agents(run_dir, own.node, lead)
+        monitor = Monitor(run_dir, lead, agents, policy, hook, console)
+        reach = Reach(run_dir, command, role.peer, console)
+        environment = job_environment(os.environ, run_dir, own.local)
+        job = JobProcesses(command, environment, children, lambda: {*signals.pids, *hook.pids, own.pid})
+        watch = Watch(run_dir, job, own, lead, agents, monitor, signals, hook, reach, console, policy, grace)
+        return watch.until_done()
     finally:
+        hook.finish()
         signals.close()
-        _dismiss(agent, local)
-
-
-def _dismiss(agent: int | None, local: Path) -> None:
-    """The agent ends when told to close, or when its directory goes. Nothing of ours outlives the run."""
-    shutil.rmtree(local, ignore_errors=True)
-    deadline = time.monotonic() + 2
-    while agent and (stat := proc_stat(agent)) and stat.state not in "ZX" and time.monotonic() < deadline:
-        time.sleep(0.01)
+        own.dismiss()

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..capture.exits import proc_stat
+from ..capture.procs import is_running
 
 ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 PASSING = (signal.SIGUSR1, signal.SIGUSR2)
@@ -40,8 +40,7 @@ class Signals:
             return None
         number = self._pending.pop(0)
         time.sleep(0.05)  # For the witness to die.
-        stat = None if self._witness is None else proc_stat(self._witness.pid)
-        reached = self._witness is not None and (stat is None or stat.state in "ZX")
+        reached = self._witness is not None and not is_running(self._witness.pid)
         if reached:
             self.close()
             self._start_witness()

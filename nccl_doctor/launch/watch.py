@@ -1,230 +1,239 @@
-"""Watches a started job to its end, carrying out what the watchdog decides."""
+"""Watches a started job to its end, whether it exits, is interrupted or is ended by us."""
 
-import os
-import shlex
 import signal
-import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from .. import rundir
-from ..analysis import assess_all
-from ..evidence.run_directory import read_run
-from ..model import Assessment, Outcome, Verdict
-from ..report import text
-from ..rundir import RunDir
-from . import watchdog
+from ..model import Outcome, Verdict
+from ..rundir import Action
+from ..runfiles import RunDir
+from . import slurm, watchdog
 from .agents import Agents
+from .console import Console, shown
+from .hook import Hook
 from .job import JobProcesses
+from .lead import Lead
+from .monitor import Monitor
+from .own_agent import OwnAgent
+from .reach import Reach
 from .signals import ENDING, Received, Signals
-from .watchdog import Policy, State
+from .watchdog import Policy
 
 ENDED_BY_US = 124
 TICK = 0.1
-LOOK_TIMEOUT = 30.0
 KILL_GRACE = 5.0
 SIGNAL_GRACE = 30.0  # As torchrun and Slurm allow, for a job that saves a checkpoint on SIGTERM.
 SETTLE = 5.0  # For ranks that outlive the command, as when rank 0 is their parent and crashes.
+LEADER_WAIT = 15.0  # srun ends the leading launcher too, once another exits with a failure.
 
 
+@dataclass
 class Watch:
-    def __init__(
-        self,
-        run: RunDir,
-        job: JobProcesses,
-        agents: Agents,
-        signals: Signals,
-        policy: Policy,
-        grace: float | None,
-    ) -> None:
-        self._run = run
-        self._job = job
-        self._agents = agents
-        self._signals = signals
-        self._policy = policy
-        self._grace = grace
-        self._state = State()
-        self._said: set[str] = set()
+    run: RunDir
+    job: JobProcesses
+    own: OwnAgent
+    lead: Lead
+    agents: Agents
+    monitor: Monitor
+    signals: Signals
+    hook: Hook
+    reach: Reach
+    console: Console
+    policy: Policy
+    grace: float | None
 
     def until_done(self) -> int:
-        self._save(self._outcome("running"), None)
-        while (status := self._job.poll()) is None:
-            received = self._signals.take()
+        judged_at = 0.0
+        while (status := self.job.poll()) is None:
+            received = self.signals.take()
             if received is not None and received.number in ENDING:
                 return self._interrupted(received)
             if received is not None and not received.reached_job:
-                self._job.signal(received.number)
-            if self._watch():
-                return self._kill()
+                self.job.signal(received.number)
+            self._keep_up()
+            if self.lead.request.action == "kill":
+                return self._killed_by_leader()
+            if time.monotonic() - judged_at >= TICK * self.agents.slowdown:
+                judged_at = time.monotonic()
+                self.console.write(self.agents.new_warnings())
+                self.reach.check(self.agents.heartbeats(), self.lead.is_ours, self.agents.slowdown)
+                if self.monitor.round(self._is_ending) and self._hook_was_quick():
+                    return self._kill()
             time.sleep(TICK)
-        received = self._signals.take()
+        received = self.signals.take()
         if received is not None and received.number in ENDING:
             return self._interrupted(received)
         return self._exited(status)
 
-    def _watch(self) -> bool:
-        """One round. True if the job is to be ended."""
-        self._agents.refresh()
-        self._relay_warnings()
-        if self._agents.all_gone:
-            self._say_once(f"no node agent is answering through {self._run.path}, so the job runs unwatched.")
-        picture, began = self._agents.picture(), time.monotonic()
-        if not watchdog.reason_to_look(self._policy, self._state, picture, began):
-            return False
-        if not self._agents.ask("look", LOOK_TIMEOUT, self._is_ending) and self._is_ending():
-            return False
-        outcome = self._outcome("running")
-        found = self._assess(outcome)
-        if found is None or self._is_ending():
-            time.sleep(1.0 if found is None else 0.0)
-            return False
-        deadline = self._state.kill_at
-        step = watchdog.after_look(self._policy, self._state, picture, found, began, time.monotonic())
-        self._state = step.state
-        self._save(outcome, None if step.action == "none" else found.verdict)
-        if step.action == "withdraw":
-            cancelled = " The job will not be ended." if deadline is not None else ""
-            self._say(f"the job is moving again, so that report is withdrawn.{cancelled}")
-        elif step.action == "report" and not step.kill:
-            self._show(found.verdict)
-            self._say(self._plan())
-        return step.kill
+    def _keep_up(self) -> None:
+        self.agents.refresh()
+        self.hook.poll()
+        self.job.poll()
 
     def _is_ending(self) -> bool:
-        return self._signals.pending() or self._job.poll() is not None
+        self.hook.poll()
+        return self.signals.pending() or self.job.poll() is not None
 
-    def _plan(self) -> str:
-        if self._state.kill_at is None:
-            return "the job is left running. Ctrl-C ends it."
-        left = self._state.kill_at - time.monotonic()
-        clock = time.strftime("%H:%M:%S", time.localtime(time.time() + left))
-        return f"ending the job at {clock}, in {left:.0f} s, unless it moves again."
+    def _wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds * self.agents.slowdown
+        while condition() and time.monotonic() < deadline and not self.signals.pending():
+            time.sleep(TICK / 2)
+            self._keep_up()
+
+    def _hook_was_quick(self) -> bool:
+        """The hook runs before any kill. After a slow one the job may have moved, and is looked at again."""
+        began = time.monotonic()
+        self.hook.finish(self.agents.refresh)
+        return time.monotonic() - began < 3.0
 
     def _kill(self) -> int:
-        assert self._state.reported is not None
-        verdict = self._state.reported.verdict
-        self._say(f"ending the job. {verdict.summary}")
-        self._close()  # First, so that the deaths we cause are no part of the evidence.
+        assert self.monitor.state.reported is not None
+        verdict = self.monitor.state.reported.verdict
+        self.console.say(f"ending the job. {verdict.summary}")
+        self._close("kill")  # First, so that the deaths we cause are no part of the evidence.
+        self._end_everywhere()
+        self.console.show(verdict)  # Last, or the launcher's own tracebacks would bury it.
+        return ENDED_BY_US
+
+    def _killed_by_leader(self) -> int:
+        self._point_to_leader("ending the job")
         self._end_job(KILL_GRACE)
-        self._show(verdict)  # Last, or the launcher's own tracebacks would bury it.
         return ENDED_BY_US
 
     def _interrupted(self, received: Received) -> int:
-        self._agents.refresh()
-        standing = self._state.reported
+        self.agents.refresh(everything=True)
+        verdict = None
+        leads = self.lead.is_ours and not self.lead.is_over
+        standing = self.monitor.state.reported
         # A standing verdict rests on better evidence than can be had while the ranks die.
-        if standing is None:
-            self._agents.ask("glance", 3.0)
-        self._close()
+        if leads and standing is None:
+            self.agents.ask("glance", 2.0)
         if not received.reached_job:
-            self._job.signal(received.number)
-        verdict = standing.verdict if standing is not None else self._conclude(self._outcome("running").interrupted())
+            self.job.signal(received.number)
+        if leads:
+            verdict = standing.verdict if standing else self._conclude(self.monitor.outcome("running").interrupted())
+            self._close("close")
         stalled = verdict is not None and bool(verdict.findings)
-        grace = self._grace if self._grace is not None else KILL_GRACE if stalled else SIGNAL_GRACE
-        self._say(f"{received.number.name}: the evidence is saved. The job has {grace:g} s to end.")
+        if verdict is not None and stalled and standing is None:
+            self.hook.tell(verdict)
+        grace = self.grace if self.grace is not None else KILL_GRACE if stalled else SIGNAL_GRACE
+        saved = "the evidence is saved. The" if leads else "the"
+        self.console.say(f"{received.number.name}: {saved} job has {grace:g} s to end.")
         deadline = time.monotonic() + grace
-        self._job.signal_all(signal.SIGCONT)
-        while self._job.poll() is None and time.monotonic() < deadline and not self._signals.pending():
+        self.job.signal_all(signal.SIGCONT)
+        while self.job.poll() is None and time.monotonic() < deadline and not self.signals.pending():
             time.sleep(TICK / 2)
-        status = self._job.status
+        status = self.job.status
         self._end_job(0.0 if status is None else max(1.0, deadline - time.monotonic()))
         if verdict is not None:
-            self._show(verdict)
+            self.console.show(verdict)
         return 128 + received.number if status is None else _shell_status(status)
 
     def _exited(self, status: int) -> int:
-        self._agents.ask("glance", 10.0, self._signals.pending)
-        deadline = time.monotonic() + SETTLE
-        waited = False
-        while self._agents.ranks_alive and time.monotonic() < deadline and not self._signals.pending():
-            waited = True
-            time.sleep(TICK)
-            self._job.poll()
-            self._agents.refresh()
-        if waited:
-            self._agents.ask("look", 10.0, self._signals.pending)
-        left = self._agents.ranks_alive
-        self._close()
-        verdict = self._conclude(self._outcome("exited", status))
+        self.lead.refresh(self.lead.request.nodes, now=True)
+        if not self.lead.is_ours:
+            self.own.dismiss()
+            seconds = LEADER_WAIT if status else SETTLE + 3
+            self._wait_while(lambda: not (self.lead.is_ours or self.lead.is_over or self._has_fault()), seconds)
+        if self.lead.is_ours and not self.lead.is_over:
+            self._conclude_as_leader(status)
+        elif self._has_fault():
+            self._point_to_leader("the job has failed")
+        self.console.write(self.agents.new_warnings())
+        return ENDED_BY_US if self.lead.request.action == "kill" and not self.lead.is_ours else _shell_status(status)
+
+    def _conclude_as_leader(self, status: int) -> None:
+        agents, standing = self.agents, self.monitor.state.reported
+        agents.ask("glance", 10.0 if status else 2.0, self.signals.pending)
+        if agents.ranks_alive or agents.has_other_launchers:
+            self._wait_while(lambda: bool(agents.ranks_alive) or agents.has_other_launchers, SETTLE)
+            agents.ask("look", 10.0, self.signals.pending)
+        left, others = agents.ranks_alive, agents.has_other_launchers
+        verdict = self._conclude(self.monitor.outcome("exited", status), goes_on=others)
         failed = verdict is not None and verdict.kind != "healthy"
-        if self._signals.pending() or (left and failed and self._policy.kill_after is not None):
-            self._end_job(KILL_GRACE)
-        elif left:
-            self._say(f"the command has exited, and {left} of its ranks are still running.")
+        is_news = verdict is not None and (
+            standing is None or watchdog.gist(standing.verdict) != watchdog.gist(verdict)
+        )
+        if verdict is not None and is_news and (failed or standing is not None) and self.monitor.is_news(verdict):
+            self.hook.tell(verdict)
+        if self.signals.pending() or (left and failed and self.policy.kill_after is not None):
+            self.hook.finish()
+            self._close("kill")
+            self._end_everywhere()
+        elif others:
+            self.lead.resign()
+        else:
+            self._close("close")
+            if left:
+                self.console.say(f"the command has exited, and {left} of its ranks are still running.")
         if verdict is not None:
             self._sum_up(verdict)
-        return _shell_status(status)
 
-    def _conclude(self, outcome: Outcome) -> Verdict | None:
-        found = self._assess(outcome)
-        verdict = None if found is None else found.verdict
-        self._save(outcome, verdict)
-        return verdict
+    def _conclude(self, outcome: Outcome, goes_on: bool = False) -> Verdict | None:
+        """With `goes_on`, other launchers keep watching, and have the last word on a job that is well so far."""
+        examiner = self.monitor.examiner
+        before = examiner.outcome
+        if before is not None:
+            outcome = replace(outcome, stalled=before.stalled, reported=before.reported)
+        found = examiner.assess(outcome)
+        # A cluster may end the agents together with the ranks. What they saw of the stall still holds.
+        if before is not None and before.stalled and outcome.status != 0 and found and not _names(found.verdict):
+            earlier = replace(before, final=True) if before.reported else before.interrupted()
+            recalled = examiner.assess(earlier)
+            outcome, found = (earlier, recalled) if recalled and _names(recalled.verdict) else (outcome, found)
+        if found is None or (goes_on and found.verdict.kind == "healthy"):
+            examiner.save(self.monitor.outcome("running") if goes_on else outcome)
+            return None
+        examiner.save(outcome, found.verdict)
+        examiner.print_evidence()
+        return found.verdict
 
     def _sum_up(self, verdict: Verdict) -> None:
         if verdict.kind != "healthy":
-            self._show(verdict)
-        elif self._state.reported is not None:
-            self._say("the job moved again and finished well, so that report is withdrawn.")
+            self.console.show(verdict)
+        elif self.monitor.state.reported is not None:
+            self.console.say("the job moved again and finished well, so that report is withdrawn.")
         else:
             for note in verdict.notes:
-                self._say(note)
+                self.console.say(note)
 
-    def _outcome(self, state: Literal["running", "exited"], status: int | None = None) -> Outcome:
-        patience = watchdog.patience(self._policy, self._state)
-        return Outcome(state, status, patience, self._policy.stall_after is not None)
+    def _has_fault(self) -> bool:
+        verdict = rundir.peek(self.run.verdict, Verdict)
+        return verdict is not None and verdict.kind != "healthy"
 
-    def _assess(self, outcome: Outcome) -> Assessment | None:
-        try:
-            return assess_all(read_run(self._run, outcome))
-        except Exception as error:  # A fault of ours must not take the job down.
-            self._say_once(f"cannot analyse the job: {error!r}")
-            return None
+    def _point_to_leader(self, what: str) -> None:
+        self.console.say(f"{what}. The verdict is in {shown(self.run.verdict)}, and on the leading node's console.")
 
-    def _save(self, outcome: Outcome, verdict: Verdict | None) -> None:
-        try:
-            rundir.write(self._run.outcome, outcome)
-            if verdict is not None:
-                rundir.write(self._run.verdict, verdict, indent=2)
-        except OSError as error:
-            self._say_once(f"cannot write to {self._run.path}: {error.strerror}")
+    def _close(self, action: Action) -> None:
+        examiner = self.monitor.examiner
+        if examiner.outcome is not None:
+            examiner.save(replace(examiner.outcome, final=True))
+        self.agents.ask(action, 5.0)
+        self.console.write(self.agents.new_warnings())
+        with suppress(OSError):
+            self.run.spy.unlink()
 
-    def _close(self) -> None:
-        self._agents.ask("close", 5.0)
-        self._relay_warnings()
+    def _end_everywhere(self) -> None:
+        self._end_job(KILL_GRACE)
+        self.agents.wait_closed(8.0, self.signals.pending)
+        # srun gives up on a node that does not answer only after minutes, and holds the allocation until then.
+        steps = {step for beat in self.agents.heartbeats() if not beat.closed for step in beat.steps}
+        if not self.lead.peer and (problem := slurm.cancel(steps, self.job.command)):
+            self.console.say(problem)
 
     def _end_job(self, grace: float) -> None:
-        survivors = self._job.end(grace, self._signals.pending)
+        survivors = self.job.end(grace, self.signals.pending)
         if survivors:
-            self._say(f"these processes outlived SIGKILL and are stuck in the kernel: {survivors}")
-
-    def _relay_warnings(self) -> None:
-        for line in self._agents.new_warnings():
-            _write(text.plain(line))
-
-    def _show(self, verdict: Verdict) -> None:
-        path = str(self._run.path)
-        with suppress(OSError):
-            path = min(path, os.path.relpath(path), key=len)
-        _write("")
-        with suppress(OSError, SystemExit):  # Rich exits on a broken pipe.
-            text.show(verdict, sys.stderr, f"nccl-doctor analyze {shlex.quote(path)}")
-        _write("")
-
-    def _say(self, message: str) -> None:
-        _write(f"nccl-doctor: {text.plain(message)}")
-
-    def _say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            self._say(message)
+            self.console.say(f"these processes outlived SIGKILL and are stuck in the kernel: {survivors}")
 
 
-def _write(line: str) -> None:
-    with suppress(OSError, AttributeError):  # Nobody may be listening any more.
-        sys.stderr.write(line + "\n")
-        sys.stderr.flush()
+def _names(verdict: Verdict) -> bool:
+    return verdict.kind not in ("healthy", "inconclusive")
 
 
 def _shell_status(status: int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from ..model import Assessment
+from ..model import Assessment, Verdict
 from ..rundir import Heartbeat
 
 PATIENCE = 30.0
@@ -12,6 +12,7 @@ LOOK_AFTER = 2.0
 MAX_LOOK_AFTER = 5.0  # Leaves time for two samples within ten seconds of a deadlock.
 PROMPT = 8.0  # A proven verdict may wait this long into the stall for a second root that is nearly due.
 MAX_RECHECK = 30.0
+REST = 10.0  # A job that seems well is left alone for this many times what a look costs.
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class State:
     """The longest pause that ended."""
     reported: Assessment | None = None
     kill_at: float | None = None
+    cost: float = 0.0
+    """CPU seconds that the last look took."""
 
 
 class Step(NamedTuple):
@@ -68,6 +71,7 @@ def patience(policy: Policy, state: State) -> float:
 def look_after(policy: Policy, state: State, picture: Picture) -> float:
     """A job that often pauses for a few seconds is not sampled at each pause."""
     adapted = min(max(LOOK_AFTER, 1.25 * state.survived), MAX_LOOK_AFTER)
+    adapted = max(adapted, min(REST * state.cost, patience(policy, state) / 2))
     return max(0.5, min(adapted, patience(policy, state), (picture.timeout or adapted * 4) / 4))
 
 
@@ -96,6 +100,7 @@ def after_look(policy: Policy, state: State, picture: Picture, found: Assessment
     quiet = _quiet(policy, state, picture)
     age = max((picture.quiet[key] for key in quiet), default=0.0)
     recheck = min(max(LOOK_AFTER * 2, age / 2), MAX_RECHECK, (picture.timeout or MAX_RECHECK * 4) / 4)
+    recheck = max(recheck, state.cost * (REST if found.due_in is None else 1))
     previous = state.reported
     resumed = state.paused > found.paused + 0.5 and picture.dead == state.dead
     state = replace(
@@ -121,7 +126,7 @@ def after_look(policy: Policy, state: State, picture: Picture, found: Assessment
     kill_at = None
     if policy.kill_after is not None and may_kill:
         kill_at = now + policy.kill_after if moved or state.kill_at is None else state.kill_at
-    is_news = previous is None or _gist(previous) != _gist(found) or kill_at != state.kill_at
+    is_news = previous is None or gist(previous.verdict) != gist(verdict) or kill_at != state.kill_at
     return Step(
         replace(state, reported=found, kill_at=kill_at),
         "report" if is_news else "update",
@@ -129,6 +134,5 @@ def after_look(policy: Policy, state: State, picture: Picture, found: Assessment
     )
 
 
-def _gist(found: Assessment) -> object:
-    verdict = found.verdict
-    return verdict.kind, verdict.confidence, verdict.culprits, verdict.suspects
+def gist(verdict: Verdict) -> object:
+    return verdict.kind, verdict.confidence, verdict.culprits, verdict.suspects, verdict.hosts

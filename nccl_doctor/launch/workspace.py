@@ -1,53 +1,113 @@
-"""Makes the run directory, and puts the probe in it."""
+"""Makes the run directory, or joins the one that another launcher of the job has made."""
 
 import fcntl
 import itertools
-import json
 import os
-import shutil
-import sys
+import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from .. import probe, rundir
+from .. import rundir
 from ..errors import DoctorError
-from ..probe.node import AGENT_COMMAND
-from ..rundir import FORMAT, Manifest, RunDir
+from ..rundir import FORMAT, Manifest, Request
+from ..runfiles import RunDir
+from .cluster import Role
 
 DEFAULT_PARENT = Path("nccl-doctor-runs")
+FRESH = 3.0
+"""A request that was written this recently has a launcher."""
+SIGN_OF_LIFE = 7.0
+SET_UP_WITHIN = 60.0
 
 
-def create(path: Path | None) -> RunDir:
-    try:
-        run = RunDir((path or _fresh_default()).absolute())
-        if os.pathsep in str(run.path):
-            raise DoctorError(f"cannot use {run.path} as the run directory: PYTHONPATH cannot hold a '{os.pathsep}'")
-        run.path.mkdir(0o700, parents=True, exist_ok=True)
-        _claim(run)
+class InUse(DoctorError):
+    pass
+
+
+def create(path: Path | None, role: Role, furnish: Callable[[RunDir, str], None], attached: bool = False) -> RunDir:
+    """`furnish` fills a new run, whose id it is given, before other launchers can join it."""
+
+    def set_up(run: RunDir) -> None:
         _set_aside_earlier_run(run)
-        rundir.write(run.manifest, Manifest(FORMAT, "nccl-doctor"))
-        for directory in (run.nodes, run.dumps, run.probe):
-            directory.mkdir(0o700)
-        source = Path(probe.__file__).parent
-        shutil.copyfile(source / "sitecustomize.py", run.probe / "sitecustomize.py")
-        (package := run.probe / "_nccl_doctor_probe").mkdir()
-        for file in source.glob("*.py"):
-            shutil.copyfile(file, package / file.name)
+        id = secrets.token_hex(6)
+        rundir.write(run.manifest, Manifest(FORMAT, "nccl-doctor", id, role.job, attached))
+        run.nodes.mkdir(0o700)
+        furnish(run, id)
+
+    try:
+        if path is None and role.job:
+            with suppress(InUse):  # One allocation can hold several jobs at once.
+                return _use(DEFAULT_PARENT / role.job, role, set_up)
+        return _use(path or _fresh_default(), role, set_up)
     except OSError as error:
         reason = "it is not a directory" if isinstance(error, FileExistsError) else error.strerror
         raise DoctorError(f"cannot use {path or DEFAULT_PARENT} as the run directory: {reason}") from error
+
+
+def _use(path: Path, role: Role, set_up: Callable[[RunDir], None]) -> RunDir:
+    run = RunDir(path.absolute())
+    if os.pathsep in str(run.path):
+        raise DoctorError(f"cannot use {run.path} as the run directory: PYTHONPATH cannot hold a '{os.pathsep}'")
+    run.path.mkdir(0o700, parents=True, exist_ok=True)
+    _claim(run, role.peer)
+    if role.peer:
+        _set_up_or_join(run, set_up)
+    else:
+        set_up(run)
     return run
 
 
-def agent_command(run: RunDir) -> list[str]:
-    """How to start an agent, which is also left beside the probe for the first rank of any other node."""
-    # Isolated from the job's PYTHONPATH and PYTHONHOME, with this process's own import path instead.
-    path = [*map(os.path.abspath, filter(None, sys.path)), str(Path(probe.__file__).parents[2])]
-    code = f"import sys; sys.path[:] = {path!a}; from nccl_doctor.capture.agent import main; main()"
-    command = [sys.executable, "-I", "-c", code, str(run.path)]
-    (run.probe / AGENT_COMMAND).write_text(json.dumps(command))
-    return command
+def _set_up_or_join(run: RunDir, set_up: Callable[[RunDir], None]) -> None:
+    """Launchers start together. Making a directory is the one step that every file system does atomically."""
+    turn, patience = run.path / ".setting-up", time.monotonic() + SET_UP_WITHIN
+    last = rundir.peek(run.request, Request)
+    if last is not None and _is_open(last) and _has_launcher(run, last):
+        return
+    while True:
+        try:
+            turn.mkdir()
+        except FileExistsError:
+            if time.monotonic() > patience:  # Whoever had the turn has died.
+                patience = time.monotonic() + SET_UP_WITHIN
+                with suppress(FileNotFoundError):
+                    turn.rmdir()
+            time.sleep(0.1)
+            if _has_begun(run, last):
+                return
+            continue
+        try:
+            if not _has_begun(run, last):
+                set_up(run)
+            return
+        finally:
+            turn.rmdir()
+
+
+def _is_open(request: Request) -> bool:
+    return bool(request.run) and request.action not in ("close", "kill")
+
+
+def _has_begun(run: RunDir, last: Request | None) -> bool:
+    request = rundir.peek(run.request, Request)
+    return request is not None and (last is None or request.run != last.run)
+
+
+def _has_launcher(run: RunDir, request: Request) -> bool:
+    """A run whose launchers were killed was never closed. Only the file system's own clock is used."""
+    stamp = run.path / f".clock-{secrets.token_hex(4)}"
+    stamp.touch()
+    try:
+        with suppress(FileNotFoundError):
+            if 0 <= stamp.stat().st_mtime - run.request.stat().st_mtime < FRESH:
+                return True
+    finally:
+        stamp.unlink()
+    deadline = time.monotonic() + SIGN_OF_LIFE * max(1, request.nodes // 200)
+    while (latest := rundir.peek(run.request, Request)) == request and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return latest is not None and latest != request and _is_open(latest)
 
 
 def _fresh_default() -> Path:
@@ -61,13 +121,15 @@ def _fresh_default() -> Path:
     return path
 
 
-def _claim(run: RunDir) -> None:
+def _claim(run: RunDir, peer: bool) -> None:
     """Refuse a directory that a live run is using. The lock is a courtesy: a file system may have none."""
     descriptor = os.open(run.path, os.O_RDONLY)  # Held until this process ends.
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if peer else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError as error:
-        raise DoctorError(f"another nccl-doctor is running in {run.path}") from error
+        raise InUse(
+            f"another nccl-doctor is running in {run.path}. If both are parts of one job, give each the same --job-id."
+        ) from error
     except OSError:
         pass
 
@@ -78,6 +140,7 @@ def _set_aside_earlier_run(run: RunDir) -> None:
         return
     if rundir.peek(run.manifest, Manifest) is None:
         raise DoctorError(f"cannot use {run.path} as the run directory: it has a {present[0].name} of its own")
+    run.spy.unlink(missing_ok=True)
     earlier = next(path for n in itertools.count(1) if not (path := run.path / "earlier" / str(n)).exists())
     earlier.mkdir(0o700, parents=True)
     for part in present:

@@ -3,6 +3,8 @@
 from .job import (
     COMMUNICATOR_SETUP,
     MAIN_THREAD,
+    NOTICEABLE,
+    Arguments,
     Basis,
     Call,
     Counters,
@@ -22,7 +24,8 @@ from .job import (
     State,
     Wait,
 )
-from .ranks import format_ranks, name_ranks
+from .nodes import Gathering, Link, SilentNode
+from .ranks import format_ranks, name_hosts, name_ranks
 from .reports import Citation, Level, Report, Tally, Topic
 from .text import printable
 from .verdict import Assessment, Attempt, Cause, Confidence, Finding, Kind, Position, Role, Site, Verdict
@@ -30,6 +33,8 @@ from .verdict import Assessment, Attempt, Cause, Confidence, Finding, Kind, Posi
 __all__ = [
     "COMMUNICATOR_SETUP",
     "MAIN_THREAD",
+    "NOTICEABLE",
+    "Arguments",
     "Assessment",
     "Attempt",
     "Basis",
@@ -43,10 +48,12 @@ __all__ = [
     "Failure",
     "Finding",
     "Frame",
+    "Gathering",
     "Group",
     "Job",
     "Kind",
     "Level",
+    "Link",
     "Loader",
     "Op",
     "Origin",
@@ -56,6 +63,7 @@ __all__ = [
     "Report",
     "Role",
     "Sample",
+    "SilentNode",
     "Site",
     "Stack",
     "State",
@@ -64,6 +72,7 @@ __all__ = [
     "Verdict",
     "Wait",
     "format_ranks",
+    "name_hosts",
     "name_ranks",
     "printable",
 ]

@@ -8,11 +8,16 @@ from enum import Enum
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
+from .nodes import Gathering, Link, SilentNode
 from .reports import Citation, Report, Tally
 
 MAIN_THREAD = 0
 """Stands for the main thread, and for the native threads that work for it, such as autograd's."""
+
+NOTICEABLE = 2.0
+"""A shorter absence is not worth a mention."""
 
 COMMUNICATOR_SETUP = "ncclCommInit"
 """The name of the call that NCCL's log shows as begun and not complete."""
@@ -193,6 +198,16 @@ class Loader(Struct, frozen=True):
     batches: int
 
 
+class Arguments(Struct, frozen=True):
+    """A function of torch.distributed that a stack is inside."""
+
+    name: str
+    peer: int | None
+    """The root or the other end, as a global rank."""
+    on_world: bool
+    """Otherwise its group is not known."""
+
+
 Basis = Literal["probe", "dump", "calls", "fragments"]
 """Where a process's operations come from. All but `fragments` run up to its latest call. A `dump` shows which have
 finished and no waits; a log of `calls` shows neither; `fragments` say nothing of a group that they do not mention."""
@@ -229,6 +244,15 @@ class Process(Struct, eq=False, omit_defaults=True):
     overflowed: bool = False
     """Its oldest unfinished operations may have gone from the recorder's buffer."""
     cited: Citation | None = None
+    seen_at: float | None = None
+    """When this evidence was taken."""
+    shortened: bool = False
+    """The agent has more of its history than `ops`."""
+    inside: Arguments | None = None
+    moving: bool = False
+    """Its main thread's lines or variables changed between the samples of `attach`."""
+    communicating: bool = False
+    """Its backend finished some work meanwhile."""
 
 
 class Outcome(Struct, frozen=True):
@@ -243,10 +267,24 @@ class Outcome(Struct, frozen=True):
     """The user chose `patience`."""
     abandoned: bool = False
     """The record of a running job is no longer being kept."""
+    request: int = 0
+    """The request whose answers are the evidence. A snapshot for an earlier one is stale."""
+    unheard: dict[str, tuple[float, float]] = {}
+    """For each node's directory without such an answer: the least and the most seconds since its agent stopped."""
+    final: bool = False
+    """The launcher has closed the run, so that later deaths are no evidence."""
+    stalled: bool = False
+    """Ranks were quiet when the evidence was taken."""
+    reported: bool = False
+    """A verdict other than `healthy` stood."""
+    peer: bool = False
+    """Each node has its own launcher, so ranks that left no trace here may have left one elsewhere."""
+    partial: bool = False
+    """Ranks of the job were out of this directory's sight."""
 
     def interrupted(self) -> "Outcome":
         """Whoever interrupts a job has run out of patience, so any noticeable absence is then a finding."""
-        return Outcome("interrupted", self.status, min(self.patience, 2.0), self.explicit)
+        return replace(self, state="interrupted", patience=min(self.patience, NOTICEABLE), abandoned=False)
 
 
 class Job(Struct, eq=False):
@@ -268,3 +306,16 @@ class Job(Struct, eq=False):
     """Some ranks' output was hidden, so that their silence means nothing."""
     reports: list[Report] = []
     tallies: list[Tally] = []
+    hidden: frozenset[int] = frozenset()
+    """Ranks that run, or may, where no agent of this run reports on them."""
+    silent_nodes: list[SilentNode] = []
+    links: list[Link] = []
+    gatherings: list[Gathering] = []
+    tasks: int | None = None
+    """How many processes srun or mpirun started, where each is a rank."""
+    hosts: dict[str, str] = {}
+    """By name and by address: the hosts with an agent, the launcher's included."""
+    attached: bool = False
+    """It was sampled while it ran, with no probe."""
+    unanswering: list[str] = []
+    """Hosts of the job on which that could not be done."""

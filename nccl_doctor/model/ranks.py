@@ -1,8 +1,9 @@
-"""Sets of ranks as people write them."""
+"""Sets of ranks and of hosts as people write them."""
 
 from collections.abc import Iterable
 
 MAX_RUNS = 12
+MAX_HOSTS = 4
 
 
 def format_ranks(ranks: Iterable[int]) -> str:
@@ -25,3 +26,10 @@ def name_ranks(ranks: Iterable[int]) -> str:
     """`rank 2`, or `ranks 0-1,3`."""
     distinct = set(ranks)
     return f"rank{'s' if len(distinct) != 1 else ''} {format_ranks(distinct)}"
+
+
+def name_hosts(hosts: Iterable[str]) -> str:
+    """`gpu-a01`, `gpu-a01 and gpu-a02`, or the first few and a count."""
+    names = sorted(set(hosts))
+    *first, last = names if len(names) <= MAX_HOSTS else [*names[: MAX_HOSTS - 1], f"{len(names) - MAX_HOSTS + 1} more"]
+    return f"{', '.join(first)} and {last}" if first else last

@@ -9,6 +9,7 @@ import sys
 from functools import partial
 from typing import Any
 
+from . import held
 from . import recorder as probe
 from .guard import safely, wrap
 
@@ -86,6 +87,7 @@ def _exiting(status: object, hard: bool) -> None:
 
 
 def _finished() -> None:
+    held.give_up()  # The probe's thread stops running as the interpreter ends.
     if probe.current is not None:
         error = getattr(sys, "last_value", None)  # Set for an uncaught exception, whatever the hook.
         if isinstance(error, BaseException):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import signal
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -18,6 +19,16 @@ def safely(function: Callable[..., T], *args: Any) -> T | None:
         return function(*args)
     except Exception:
         return None
+
+
+@contextlib.contextmanager
+def signals_blocked() -> Iterator[None]:
+    """A thread that is started meanwhile inherits the mask, so every signal stays with the job's own threads."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def wrap(owner: Any, name: str, make: Callable[[Any], Any]) -> None:

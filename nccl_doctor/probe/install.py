@@ -6,11 +6,10 @@ import os
 import sys
 from typing import Any
 
-from . import calls, endings, node, training, waits
+from . import calls, endings, held, node, poller, training, waits
 from . import recorder as probe
 from .creation import Creation
 from .guard import hide_from_dynamo, safely
-from .poller import Poller
 from .ring import Ring
 
 
@@ -33,7 +32,7 @@ def install(c10d: Any) -> None:
             recorder.ring = Ring(recorder.stem)
             probe.active = recorder
             safely(node.admit_agent, recorder.local)
-            safely(Poller(recorder).start)
+            safely(poller.start, recorder)
         return recorder
 
     creation = Creation(c10d, become_rank)
@@ -41,8 +40,11 @@ def install(c10d: Any) -> None:
     os.register_at_fork(after_in_child=probe.forget)
     creation.install()
     endings.install()
+    held.install()
     if recorder is not None:
         safely(node.admit_agent, recorder.local)
+        if node.may_become_rank():
+            safely(poller.start, recorder)
 
 
 def _start_recorder_quietly(torch: Any) -> None:

@@ -1,10 +1,11 @@
 """The node-local files that a probe writes and the node's agent reads.
 
-Each process has three, sharing one stem:
+A process's files share one stem:
 
 - `.journal`: JSON lines, appended to. Rare facts, and the values that records refer to by number.
 - `.ring`: memory-mapped. A header, a mark per thread, the latest calls, then older calls that still matter.
 - `.status`: JSON, replaced by the probe's thread. Flight Recorder counters and the process's own stacks.
+- `.held`: faulthandler's dump of all stacks, where py-spy is refused and a thread has held the GIL for long.
 """
 
 from __future__ import annotations
@@ -13,7 +14,11 @@ import struct
 
 LOCAL_VARIABLE = "NCCL_DOCTOR_LOCAL"
 
-JOURNAL, RING, STATUS = ".journal", ".ring", ".status"
+JOURNAL, RING, STATUS, HELD = ".journal", ".ring", ".status", ".held"
+
+SPY_WORKS = "spy-works"  # The agent makes this file once py-spy has read a process.
+NODE_NAME = "node"  # Holds the name of the agent's directory in the run directory.
+LEAVE = "leave"  # The node's launcher makes this file to send its agent away.
 
 # Calls made, backward passes begun, backward passes running, when the probe's thread last ran.
 HEADER = struct.Struct("<QQQd")

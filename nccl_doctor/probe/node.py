@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
+import hashlib
 import json
 import os
 import stat
 import subprocess
+import sys
+
+from . import layout
 
 # The only variables that are ever stored: those that say which rank of which attempt a process is.
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
-IDENTITY = (*RANK_VARIABLES, "WORLD_SIZE", "TORCHELASTIC_RESTART_COUNT")
+IDENTITY = (
+    *RANK_VARIABLES, "WORLD_SIZE", "TORCHELASTIC_RESTART_COUNT", "OMPI_COMM_WORLD_SIZE",
+    "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS",
+)  # fmt: skip
 
-AGENT_COMMAND = "agent.json"  # Beside the probe's sitecustomize.
+SETTINGS = "settings.json"  # Beside the probe's sitecustomize.
 AGENT_LOCK = "agent.lock"
 
 _PR_SET_PTRACER = 0x59616D61
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def make_private_directory(path: str) -> None:
@@ -27,7 +36,57 @@ def make_private_directory(path: str) -> None:
         raise PermissionError(f"{path} is not a private directory of this user")
 
 
-def ensure_agent(local: str, command: list[str]) -> int | None:
+def node_key() -> str:
+    """Equal for processes that have one host name, one set of pids and one clock. $TMPDIR may be shared."""
+    parts = [os.uname().nodename]
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+        parts.append(file.read())
+    for space in ("pid", "time"):
+        with contextlib.suppress(OSError):
+            parts.append(os.readlink(f"/proc/self/ns/{space}"))
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]
+
+
+@functools.cache
+def local_directory() -> str:
+    """This node's counterpart of the launcher's local directory, whose parent need not exist here."""
+    given = os.environ.get(layout.LOCAL_VARIABLE)
+    if given is None:
+        with open(os.path.join(os.path.dirname(_PACKAGE), SETTINGS)) as file:
+            given = str(json.load(file)["local"])
+    parent, name = os.path.split(os.path.splitext(given)[0])
+    for place in (parent, "/tmp", "/dev/shm"):
+        path = os.path.join(place, f"{name}.{node_key()}")
+        with contextlib.suppress(OSError):
+            make_private_directory(path)
+            _move_nccl_log(given, path)
+            return path
+    raise OSError(f"no directory can be made in {parent}, /tmp or /dev/shm")
+
+
+def _move_nccl_log(given: str, path: str) -> None:
+    """NCCL writes to the console if its file cannot be made."""
+    folder, name = os.path.split(os.environ.get("NCCL_DEBUG_FILE", ""))
+    if folder == given.replace("%", "%%") and path != given:
+        os.environ["NCCL_DEBUG_FILE"] = os.path.join(path.replace("%", "%%"), name)
+
+
+def may_become_rank() -> bool:
+    is_spawned = "--multiprocessing-fork" in getattr(sys, "orig_argv", ())
+    return any(name in os.environ for name in RANK_VARIABLES) or is_spawned
+
+
+def spy_works(local: str) -> bool:
+    return os.path.exists(os.path.join(local, layout.SPY_WORKS))
+
+
+def portable_command(probe: str, module: str, *arguments: str) -> list[str]:
+    """Runs a module of the run directory's copy of `capture` on this Python, which may lack nccl-doctor."""
+    code = f"import sys; sys.path[0] = {probe!a}; from _nccl_doctor_probe.capture.{module} import main; main()"
+    return [sys.executable, "-S", "-B", "-c", code, *arguments]
+
+
+def ensure_agent(probe: str, local: str, *launcher: str) -> int | None:
     """Start this node's agent unless it is running, and return its pid where that is known."""
     lock = os.open(os.path.join(local, AGENT_LOCK), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
@@ -35,6 +94,8 @@ def ensure_agent(local: str, command: list[str]) -> int | None:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return int(os.read(lock, 32) or 0) or None
+        command = portable_command(probe, "agent", os.path.dirname(probe), local, *launcher)
+        unwanted = ("PYTHONPATH", "PYTHONSAFEPATH", *RANK_VARIABLES)
         # The agent inherits the lock and nothing else. Orphaned in a session of its own, it neither
         # holds srun open nor dies with torchrun.
         started = subprocess.run(
@@ -44,6 +105,7 @@ def ensure_agent(local: str, command: list[str]) -> int | None:
             pass_fds=[lock],
             start_new_session=True,
             cwd="/",
+            env={name: value for name, value in os.environ.items() if name not in unwanted},
             check=True,
         )
         os.ftruncate(lock, 0)
@@ -53,11 +115,15 @@ def ensure_agent(local: str, command: list[str]) -> int | None:
         os.close(lock)
 
 
-def admit_agent(local: str) -> None:
+def admit_agent(local: str) -> int | None:
     """Make sure of an agent, and let its py-spy read this process under Yama's usual policy."""
-    with open(os.path.join(os.path.dirname(os.path.dirname(__file__)), AGENT_COMMAND)) as file:
-        pid = ensure_agent(local, [*json.load(file), local])
+    pid = ensure_agent(os.path.dirname(_PACKAGE), local)
     if pid is not None:
-        import ctypes
+        admit(pid)
+    return pid
 
-        ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (pid, 0, 0, 0)))
+
+def admit(pid: int) -> None:
+    import ctypes
+
+    ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (pid, 0, 0, 0)))

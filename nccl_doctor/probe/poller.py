@@ -2,48 +2,81 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
-import signal
 import sys
 import threading
 import time
 from typing import Any
 
-from . import layout
-from .guard import safely
+from . import held, layout, node
+from .guard import safely, signals_blocked
 from .paths import describe_error, stack_of
 from .recorder import Recorder
 
 INTERVAL = 0.25
+MAX_REVIVALS = 3
 # Status-only dumps. Unlike a full dump they make no CUDA call, so they cannot freeze the rank.
 DUMPS = {"nccl": "_dump_nccl_trace_json", "gloo": "_dump_fr_trace_json"}
+
+
+def start(recorder: Recorder) -> None:
+    """Called when a process may become a rank, and again when it has."""
+    with recorder.lock:
+        if recorder.ring is not None:
+            safely(held.arm, recorder)
+        if recorder.poller is None and (recorder.ring is not None or not node.spy_works(recorder.local)):
+            recorder.poller = threading.Thread(target=Poller(recorder).run, name="nccl-doctor", daemon=True)
+            with signals_blocked():
+                recorder.poller.start()
 
 
 class Poller:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._published = ""
+        self._agent: int | None = None
+        self._revivals = 0
 
-    def start(self) -> None:
-        # The thread inherits the mask, so every signal stays with the job's own threads.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        try:
-            threading.Thread(target=self._run, name="nccl-doctor", daemon=True).start()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    def run(self) -> None:
+        if self._until_joined():
+            self._watch()
 
-    def _run(self) -> None:
+    def _until_joined(self) -> bool:
+        """Without py-spy, only this thread can show where a rank that never joins stands."""
+        recorder = self._recorder
+        while True:
+            time.sleep(INTERVAL)
+            with recorder.lock:
+                if recorder.ring is not None:
+                    return True
+                if node.spy_works(recorder.local):
+                    recorder.poller = None
+                    return False
+            safely(self._publish, 0)
+
+    def _watch(self) -> None:
         ring = self._recorder.ring
         assert ring is not None
         previous: dict[int, int] = {}
-        while True:
-            time.sleep(INTERVAL)
+        for round in itertools.count(1):
             marks = ring.marks.copy()
             if any(previous.get(thread) == mark for thread, mark in marks.items()):
                 safely(self._publish, ring.calls)
                 layout.CLOCK.pack_into(ring.memory, layout.POLLED_AT, time.monotonic())
             previous = marks
+            if round % 2 == 0:
+                safely(held.arm, self._recorder)
+            if round % 8 == 0:
+                safely(self._revive_agent)
+            time.sleep(INTERVAL)
+
+    def _revive_agent(self) -> None:
+        """A node whose agent has been killed would look like a node that has frozen."""
+        if self._revivals <= MAX_REVIVALS and (agent := node.admit_agent(self._recorder.local)) != self._agent:
+            self._agent = agent
+            self._revivals += 1
 
     def _publish(self, calls: int) -> None:
         status = {
@@ -55,6 +88,7 @@ class Poller:
                 if thread != threading.get_ident()
             },
             "handling": safely(_exception_in_flight),
+            "polled": time.monotonic() if self._recorder.ring is None else 0.0,
         }
         text = json.dumps(status)
         if text != self._published:

@@ -31,7 +31,6 @@ class ThreadState(threading.local):
 
 class Recorder:
     def __init__(self, local: str) -> None:
-        node.make_private_directory(local)
         self.local = local
         self.stem = os.path.join(local, f"{os.getpid()}-{time.monotonic_ns()}")
         self.journal = Journal(self.stem)
@@ -39,6 +38,7 @@ class Recorder:
         self.lock = threading.RLock()
         self.thread = ThreadState()
         self.ring: Ring | None = None  # Only a process that joins a world has one.
+        self.poller: threading.Thread | None = None
         self.groups: dict[str, Any] = {}
         self.works: weakref.WeakKeyDictionary[Any, list[Record]] = weakref.WeakKeyDictionary()
         self.steps = 0
@@ -108,13 +108,13 @@ active: Recorder | None = None
 def start() -> Recorder:
     global current
     if current is None:
-        current = Recorder(os.environ[layout.LOCAL_VARIABLE])
+        current = Recorder(node.local_directory())
     return current
 
 
 def start_unless_worker() -> Recorder | None:
     """A rank's children (loader and compile workers) are left alone unless they join a world themselves."""
-    local = glob.escape(os.environ[layout.LOCAL_VARIABLE])
+    local = glob.escape(node.local_directory())
     if current is None and glob.glob(os.path.join(local, f"{os.getppid()}-*{layout.RING}")):
         return None
     return start()

@@ -3,7 +3,8 @@
 import os
 import sys
 
-_TRIGGER = "torch.distributed.distributed_c10d"
+# The modules that are waited for, each with the probe's module to install in it.
+_TRIGGERS = {"torch.distributed.distributed_c10d": "install", "torch.distributed.launcher.api": "gathering"}
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
@@ -14,21 +15,22 @@ def _load(name: str, spec: object) -> None:
     spec.loader.exec_module(module)  # type: ignore[attr-defined]
 
 
-def _install(c10d: object) -> None:
+def _install(part: str, module: object) -> None:
     try:
         import importlib.util
 
         # Loaded by path, since the job may have rewritten sys.path by now.
         package = "_nccl_doctor_probe"
         path = os.path.join(_HERE, package, "__init__.py")
-        _load(package, importlib.util.spec_from_file_location(package, path))
-        importlib.import_module(package + ".install").install(c10d)
+        if package not in sys.modules:
+            _load(package, importlib.util.spec_from_file_location(package, path))
+        importlib.import_module(package + ".probe." + part).install(module)
     except Exception as error:
         sys.stderr.write("nccl-doctor: process " + str(os.getpid()) + " is not watched: " + repr(error) + "\n")
 
 
 class _Loader:
-    """Stands in for the trigger module's loader, for one import."""
+    """Stands in for a trigger module's loader, for one import."""
 
     def __init__(self, spec: object) -> None:
         self._spec = spec
@@ -40,12 +42,12 @@ class _Loader:
     def exec_module(self, module: object) -> None:
         self._spec.loader = module.__loader__ = self._loader  # type: ignore[attr-defined]
         self._loader.exec_module(module)
-        _install(module)
+        _install(_TRIGGERS[self._spec.name], module)  # type: ignore[attr-defined]
 
 
 class _NcclDoctorFinder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
-        if name != _TRIGGER:
+        if name not in _TRIGGERS:
             return None
         for finder in sys.meta_path:
             if type(finder).__name__ == "_NcclDoctorFinder" or not hasattr(finder, "find_spec"):
@@ -55,6 +57,20 @@ class _NcclDoctorFinder:
                 spec.loader = _Loader(spec)  # type: ignore[assignment]
                 return spec
         return None
+
+
+def _note_use_of_timer() -> None:
+    """A job may set faulthandler's one timer before it imports torch. The probe must then leave it alone."""
+    import faulthandler
+
+    original = faulthandler.dump_traceback_later
+
+    def dump_traceback_later(*args: object, **kwargs: object) -> None:
+        vars(dump_traceback_later)["is_free"] = False
+        original(*args, **kwargs)  # type: ignore[arg-type]
+
+    vars(dump_traceback_later).update(is_free=True, __wrapped__=original)
+    faulthandler.dump_traceback_later = dump_traceback_later
 
 
 def _run_shadowed() -> None:
@@ -69,6 +85,7 @@ def _run_shadowed() -> None:
 
 
 if __name__ == "sitecustomize":
-    if "NCCL_DOCTOR_LOCAL" in os.environ and not any(type(f).__name__ == "_NcclDoctorFinder" for f in sys.meta_path):
+    if not any(type(f).__name__ == "_NcclDoctorFinder" for f in sys.meta_path):
         sys.meta_path.insert(0, _NcclDoctorFinder())  # type: ignore[arg-type]
+        _note_use_of_timer()
     _run_shadowed()

@@ -1,7 +1,7 @@
 """What can still be said when no rank stands out."""
 
 from ...model import Finding, name_ranks
-from .. import words
+from .. import reported, words
 from ..citations import of_rank
 from ..doubts import is_waiting
 from ..explain import IN_ORDER
@@ -10,7 +10,6 @@ from ..fates_in_logs import standing_in_logs
 from ..graph import Graph
 from ..root import Root
 from ..stacks import place
-from . import reported
 
 MORE_EVIDENCE = (
     "Next time, start the job with `nccl-doctor run -- COMMAND`, or set TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and "

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from ...model import Finding, Kind, Report
-from .. import failures, words
+from .. import failures, reported, words
 from ..deaths import crashes
 from ..doubts import is_waiting
 from ..durations import Durations
@@ -12,7 +12,6 @@ from ..fates_in_logs import standing_in_logs
 from ..graph import Graph
 from ..root import Root
 from ..stacks import place
-from . import reported
 
 _FIXES = {
     "gpu": "Drain that node, and test its GPU (nvidia-smi -q, dcgmi diag).",

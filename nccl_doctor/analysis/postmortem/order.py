@@ -1,7 +1,7 @@
 """Tries the explanations from the surest to the weakest. A weaker one is mostly the echo of a surer one."""
 
 from ...model import Verdict
-from .. import deaths, setup
+from .. import deaths, links, setup
 from ..absences import absences
 from ..devices import device_stalls
 from ..disputes import disputes, doubtful_disputes
@@ -9,12 +9,18 @@ from ..durations import Durations
 from ..graph import Graph
 from ..positions import positions
 from ..root import Root
-from . import launches, leftovers, links, machines, places, silence, startup
+from . import launches, leftovers, machines, places, sampled, silence, startup
 
 
 def roots(graph: Graph) -> list[Root]:
-    if graph.job.outcome.state == "exited" and not graph.meetings:
+    if not graph.job.attached:
+        return [] if graph.job.outcome.state == "exited" and not graph.meetings else _in_order(graph)
+    if sampled.is_advancing(graph):
         return []
+    return sampled.machines(graph) or _in_order(graph) or [Root(sampled.nothing_shows(graph))]
+
+
+def _in_order(graph: Graph) -> list[Root]:
     durations = Durations(graph)
     crashed = deaths.crashed_ranks(graph, durations)
     found = startup.wrong_settings(graph)
@@ -34,25 +40,26 @@ def roots(graph: Graph) -> list[Root]:
         machines.unresponsive(graph),
         silence.named_absentees(graph),
         launches.laggards(graph),
-        places.odd_ones_out(graph),
+        sampled.by_arguments(graph) or places.odd_ones_out(graph),
     ]
     crash = machines.nameless_crashes(graph)
     disputed = any(not root.is_absence and root.finding.kind != "device-stall" for root in stalled)
-    weaker += [] if disputed else [silence.silent_ranks(graph, {r for root in stalled for r in root.finding.suspects})]
+    silent = [] if disputed else silence.silent_ranks(graph, {r for root in stalled for r in root.finding.suspects})
+    weaker.append(silent)
     named = next((_named(some) for some in weaker if _named(some)), [])
     hosts = machines.troubled_hosts(graph)
-    if named and len(named[0].finding.culprits) == 1 and named[0] in weaker[-1] and (crash or hosts):
+    if named and len(named[0].finding.culprits) == 1 and named[0] in silent and (crash or hosts):
         return [machines.identified((crash or hosts)[0], named[0], graph)]
     return (
         named
         or hosts
         or (crash if not disputed else [])
-        or (stalled if disputed else leftovers.ahead_of_the_rest(graph) or (stalled and stalled + weaker[-1]))
+        or (stalled if disputed else leftovers.ahead_of_the_rest(graph) or (stalled and stalled + silent))
         or leftovers.unplaced_mismatch(graph)
         or startup.unmet(graph)
         or max(weaker, key=bool)
         or doubtful_disputes(graph, durations)
-        or leftovers.unexplained(graph)
+        or ([] if graph.job.attached and not graph.has_timeout else leftovers.unexplained(graph))
     )
 
 
@@ -66,6 +73,9 @@ def _culprits(found: list[Root]) -> set[int]:
 
 def nothing_found(graph: Graph) -> Verdict:
     job = graph.job
+    if job.attached:
+        summary = "Healthy: the job moved between the samples, and no rank stayed waiting."
+        return Verdict(kind="healthy", confidence="likely", summary=summary, notes=list(job.notes))
     if job.outcome.state == "exited":
         dumped = any(process.basis == "dump" for process in job.processes)
         summary = "Healthy: no rank's dump holds unfinished work." if dumped else "Healthy: the job finished."

@@ -12,8 +12,8 @@ from .. import words
 from ..explain import IN_ORDER
 from ..fates import Fate
 from ..graph import Graph
-from ..root import Root
-from ..stacks import View, distributed_call, is_in_backward, place, stack_of
+from ..root import Root, sites
+from ..stacks import View, distributed_call, is_in_backward, place, stack_of, worker_place
 
 _AWAITS_DEVICE = re.compile(
     r"synchronize|_engine_run_backward|backward|block_until_ready|wait_tensor|_tensor_str|__(repr|format)__"
@@ -31,9 +31,13 @@ class Spot(NamedTuple):
     frame: Frame | None
 
 
-def _spot(graph: Graph, rank: int) -> Spot | None:
+def spots_of(graph: Graph, by_stacks_alone: bool = False) -> dict[int, Spot]:
+    return {rank: spot for rank in graph.processes if (spot := _spot(graph, rank, by_stacks_alone)) is not None}
+
+
+def _spot(graph: Graph, rank: int, by_stacks_alone: bool) -> Spot | None:
     process, standing = graph.processes[rank], graph.standings[rank]
-    if standing.fate is Fate.VICTIM or graph.holds[rank]:
+    if not by_stacks_alone and (standing.fate is Fate.VICTIM or graph.holds[rank]):
         frames = standing.error.frames if standing.error is not None else ()
         return Spot("waiting", _call(frames), place(frames))
     frames = View(process).frames
@@ -42,7 +46,7 @@ def _spot(graph: Graph, rank: int) -> Spot | None:
     state: Literal["waiting", "elsewhere", "unclear"] = "unclear"
     if _call(frames) or _awaits_device(frames[0]) or _side_thread_waits(process):
         state = "waiting"
-    elif _is_on_the_host(process, frames):
+    elif _is_on_the_host(process, frames) or (process.moving and not process.communicating):
         state = "elsewhere"
     return Spot(state, _call(frames), place(frames))
 
@@ -73,7 +77,7 @@ def _is_on_the_host(process: Process, frames: tuple[Frame, ...]) -> bool:
 
 
 def odd_ones_out(graph: Graph) -> list[Root]:
-    spots = {rank: spot for rank in graph.processes if (spot := _spot(graph, rank)) is not None}
+    spots = spots_of(graph)
     if len(spots) < 2 or not any(spot.frame for spot in spots.values()):
         return []
     (usual, count), *_ = Counter(spots.values()).most_common(1)
@@ -103,7 +107,7 @@ def _spins(graph: Graph, rank: int) -> bool:
     return stack is not None and bool(stack.active)
 
 
-def _where(spots: dict[int, Spot]) -> str:
+def where(spots: dict[int, Spot]) -> str:
     said = {rank: (f"in {spot.call}" if spot.call else "") + words.at(spot.frame) for rank, spot in spots.items()}
     return words.sentence(
         words.listed(f"{words.verb(r, 'is', 'are')} {text.strip() or 'waiting'}" for r, text in words.grouped(said))
@@ -113,6 +117,7 @@ def _where(spots: dict[int, Spot]) -> str:
 def _missing(graph: Graph, spots: dict[int, Spot], ranks: set[int], sure: bool) -> Root:
     calls = {spot.call for spot in spots.values() if spot.call}
     kind: Kind = "rendezvous" if calls == {"init_process_group"} else "missing-rank"
+    moment = "a few seconds" if graph.job.attached else "one moment"
     in_loader = any(View(graph.processes[rank]).is_in_loader for rank in ranks)
     finding = Finding(
         kind if sure else "inconclusive",
@@ -122,10 +127,13 @@ def _missing(graph: Graph, spots: dict[int, Spot], ranks: set[int], sure: bool) 
         sorted(ranks) if sure else [],
         [] if sure else sorted(ranks),
         "code" if sure else "unknown",
-        _where(spots) + " Stacks show one moment, so it may only have been slow." * (not graph.has_timeout),
+        where(spots) + f" Stacks show {moment}, so it may only have been slow." * (not graph.has_timeout),
         "Look at what the dataset is reading." if in_loader else "Look at what that line waits for.",
     )
-    return Root(finding)
+    workers = [(rank, worker) for rank in sorted(ranks) for worker in graph.processes[rank].workers if in_loader]
+    return Root(
+        finding, sites=[site for rank, worker in workers for site in sites(rank, worker_place(worker), "worker")]
+    )
 
 
 def _mismatch(graph: Graph, spots: dict[int, Spot], calls: Counter[str], everyone: bool) -> Root:
@@ -145,7 +153,7 @@ def _mismatch(graph: Graph, spots: dict[int, Spot], calls: Counter[str], everyon
         sorted(odd) if sure else [],
         [] if sure else sorted(suspects),
         "code",
-        _where(spots) + " Stacks do not show on which group a call is.",
+        where(spots) + " Stacks do not show on which group a call is.",
         IN_ORDER,
     )
     return Root(finding)
@@ -158,7 +166,7 @@ def _unanswered(spots: dict[int, Spot], call: str) -> Root:
         f"Stall: every rank is in {call}.",
         suspects=sorted(spots) if call in ("send", "recv") else [],
         cause="code",
-        why=_where(spots) + " Stacks do not show to whom.",
+        why=where(spots) + " Stacks do not show to whom.",
         fix="Give each send a matching recv, in the same order on both ranks.",
     )
     return Root(finding)

@@ -3,13 +3,12 @@
 from signal import SIGABRT
 
 from ...model import COMMUNICATOR_SETUP, Finding, Kind, name_ranks
-from .. import failures, words
+from .. import failures, reported, words
 from ..citations import of_rank
 from ..doubts import FIND_ITS_PLACE, is_waiting
 from ..fates import Fate, exit_status
 from ..graph import Graph, Meeting
 from ..root import Root
-from . import reported
 
 MIN_ASSUMED = 4
 ASSUMED_SIZE = "The world size was taken to be {size}; give --world-size if it is not."

@@ -1,12 +1,11 @@
 """Jobs that were set up wrongly, or whose ranks never met."""
 
 from ...model import COMMUNICATOR_SETUP, Finding, Topic, name_ranks
-from .. import words
+from .. import reported, words
 from ..citations import of_rank
 from ..graph import Graph
 from ..root import Root
 from ..stacks import View, distributed_call
-from . import reported
 
 _MEET = "Check that every rank starts, that MASTER_ADDR is rank 0's host, and that all nodes reach MASTER_PORT."
 _INTERFACE = "Set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to an interface that every node has and can reach."

@@ -7,39 +7,44 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import cast
 
-from ...rundir import Manifest, RunDir, peek
+from ...rundir import Manifest, peek
+from ...runfiles import RunDir
 from .archives import Source
 
-_RECORD = re.compile(r"/(?:(?:run|outcome)|nodes/[^/]+/(?:snapshot|deaths|heartbeat))\.json$")
+_RECORD = re.compile(r"/(?:(?:run|outcome)|nodes/[^/]+/(?:snapshot|deaths|heartbeat|attached))\.json$")
 
 
 @dataclass(frozen=True, order=True)
 class _HeldPath:
     """As much of Path as reading a run directory takes."""
 
-    name: str
+    whole: str
     files: dict[str, bytes] = field(compare=False)
 
     def __str__(self) -> str:
-        return self.name
+        return self.whole
+
+    @property
+    def name(self) -> str:
+        return self.whole.rpartition("/")[2]
 
     def __truediv__(self, part: str) -> "_HeldPath":
-        return _HeldPath(f"{self.name}/{part}", self.files)
+        return _HeldPath(f"{self.whole}/{part}", self.files)
 
     def exists(self) -> bool:
-        return self.name in self.files
+        return self.whole in self.files
 
     def is_dir(self) -> bool:
         return not self.exists()
 
     def iterdir(self) -> Iterator["_HeldPath"]:
-        inside = (name.removeprefix(self.name + "/") for name in self.files if name.startswith(self.name + "/"))
+        inside = (name.removeprefix(self.whole + "/") for name in self.files if name.startswith(self.whole + "/"))
         return (self / part for part in {name.partition("/")[0] for name in inside})
 
     def read_bytes(self) -> bytes:
         if not self.exists():
             raise FileNotFoundError(2, "No such file or directory")
-        return self.files[self.name]
+        return self.files[self.whole]
 
     def stat(self) -> SimpleNamespace:
         return SimpleNamespace(st_mtime=0.0)  # Nothing writes to an archive any more.

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from ...errors import DoctorError
 from ...model import printable
-from ...rundir import Manifest, RunDir, peek
+from ...rundir import Manifest, peek
+from ...runfiles import RunDir
 from ..limits import MAX_FILES
 from .archives import Source, natural, unpack
 from .inventory import Inventory

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from ...model import Citation, Failure, Frame, Stack, Topic
+from ...packets import Packet
 
 POLITE = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
 """The statuses of a process that was asked to end."""
@@ -142,6 +143,12 @@ class Muffled(Struct, frozen=True):
     why: str
 
 
+class Printed(Struct, frozen=True):
+    """A piece of what a launcher of nccl-doctor printed as evidence."""
+
+    packet: Packet
+
+
 class Member(NamedTuple):
     rank: int | None
     host: str
@@ -208,7 +215,7 @@ class NcclLog:
 
 What = (
     Timeout | Counts | CallSite | Claim | Raised | Stacks | Exit | Said | Waiting | Present | Size | Address | JobId
-    | Restart | Muffled | Launched | Roll | NcclLog
+    | Restart | Muffled | Launched | Roll | NcclLog | Printed
 )  # fmt: skip
 
 

@@ -14,6 +14,7 @@ from .nccl import Nccl
 from .prefixes import Splitter
 from .ras import Ras
 from .reader import Reader, Sink
+from .records import Records
 from .scan import AFTER, Scan
 from .skim import Keywords
 from .stacks import StackDumps
@@ -21,7 +22,7 @@ from .tracebacks import Tracebacks
 from .unwrap import logical_lines
 from .xla import Xla
 
-_PLAIN: tuple[type[Reader], ...] = (C10d, Messages, Tracebacks, StackDumps, Launchers, Ras, Xla)
+_PLAIN: tuple[type[Reader], ...] = (C10d, Messages, Tracebacks, StackDumps, Launchers, Ras, Xla, Records)
 
 
 @cache

@@ -21,6 +21,7 @@ ALARMS = (
     "NCCL", "Error", "error:", 'File "', "NVRM", "(idle)", "(active", "owns_gil", "exitcode", "signal", "StepId",
     "CANCELLED", "Killed", "oom_kill", "oom-kill", "erminat", "return code", "restart worker", "ollective", "Barrier",
     "imed out", "stuck", "/replica:", "Job summary", "by peer", "Segmentation", "mpirun", "socket",
+    "-doctor:",
 )  # fmt: skip
 
 

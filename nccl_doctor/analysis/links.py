@@ -1,10 +1,9 @@
 """Errors of the transport. An address gives a host, and never a rank."""
 
-from ...model import Finding
-from .. import words
-from ..graph import Graph
-from ..root import Root
-from . import reported
+from ..model import Finding, Link, name_hosts
+from . import reported, words
+from .graph import Graph
+from .root import Root
 
 
 def link_errors(graph: Graph) -> list[Root]:
@@ -40,6 +39,29 @@ def link_errors(graph: Graph) -> list[Root]:
         evidence=reported.citations(found + adapters),
     )
     return [Root(finding, leads=True)]
+
+
+def stuck_links(graph: Graph) -> list[Link]:
+    """A rank also talks to storage and to loggers. An unknown address counts only if ranks may be there."""
+    hosts = {process.host for process in graph.processes.values()} | {node.host for node in graph.job.silent_nodes}
+    return [link for link in graph.job.links if link.peer in hosts or (graph.job.hidden and not link.is_known)]
+
+
+def unreached(links: list[Link]) -> Finding:
+    pairs = [(link.host, link.peer) for link in links]
+    hosts = _common(pairs) or sorted({end for pair in pairs for end in pair})
+    summary = f"Network: {name_hosts(hosts)} cannot reach {'each other' if len(hosts) == 2 else 'one another'}."
+    return Finding(
+        "network",
+        "likely",
+        summary if len(hosts) > 1 else f"Network: the links of {hosts[0]} fail.",
+        cause="machine",
+        why="Bytes stay unacknowledged on the job's connections from "
+        + words.listed((f"{host} to {peer}" for host, peer in pairs), ", ")
+        + ". No rank is at fault.",
+        fix="Check the cables, switch ports, routes and firewall rules between those hosts.",
+        hosts=hosts,
+    )
 
 
 def _common(links: list[tuple[str, str]]) -> list[str]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from ...model import Citation, Report, Topic
-from .. import words
-from ..graph import Graph
+from ..model import Citation, Report, Topic
+from . import words
+from .graph import Graph
 
 
 def on(graph: Graph, *topics: Topic) -> list[Report]:

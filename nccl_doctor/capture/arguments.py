@@ -1,0 +1,62 @@
+"""What the variables in a stack show. Of their values only numbers and booleans ever leave this module."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+Thread = dict[str, Any]
+
+_NUMBER = re.compile(r"-?\d{1,18}")
+_SIMPLE = re.compile(r"-?[\d.e+-]+|True|False")
+_PEERS = {"send": "dst", "recv": "src", "broadcast": "src", "reduce": "dst", "gather": "dst", "scatter": "src"}
+
+
+def _values(frame: dict[str, Any]) -> dict[str, str]:
+    return {local["name"]: local["repr"] or "" for local in frame.get("locals") or ()}
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and _NUMBER.fullmatch(text) else None
+
+
+def call(thread: Thread) -> dict[str, Any] | None:
+    """A `model.Arguments`: the outermost function of torch.distributed that the thread is in."""
+    inside = [
+        f for f in thread["frames"] if f["filename"].endswith("distributed_c10d.py") and "wrapper" not in f["name"]
+    ]
+    if not inside:
+        return None
+    name, values = inside[-1]["name"], _values(inside[-1])
+    # `src` and `dst` are global ranks. `group_src` and `group_dst` are so only on the world.
+    on_world = values.get("group") == "None"
+    argument = _PEERS.get(name.removesuffix("_object_list").removesuffix("_object"), "")
+    peer = _number(values.get(argument))
+    if peer is None and on_world:
+        peer = _number(values.get(f"group_{argument}"))
+    return {"name": name, "peer": peer, "on_world": on_world}
+
+
+def hints(thread: Thread) -> dict[str, int]:
+    """For ranks that no environment variable names. The outermost frame that has each name decides."""
+    found = {}
+    for frame in thread["frames"]:
+        values = _values(frame)
+        is_spawn = frame["name"] == "_wrap" and frame["filename"].endswith("multiprocessing/spawn.py")
+        names = {"i": "spawned"} if is_spawn else {"rank": "rank", "global_rank": "rank", "world_size": "world_size"}
+        found.update({to: n for name, to in names.items() if (n := _number(values.get(name))) is not None})
+    return found
+
+
+def fingerprint(thread: Thread) -> int:
+    """Changes when a loop goes round, even if the thread is found at the same line again."""
+    return hash(
+        tuple(
+            (frame["filename"], frame["line"], *((x["addr"], _simple(x["repr"])) for x in frame.get("locals") or ()))
+            for frame in thread["frames"]
+        )
+    )
+
+
+def _simple(text: str | None) -> str:
+    return text if text and _SIMPLE.fullmatch(text) else ""

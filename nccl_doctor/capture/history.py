@@ -1,0 +1,62 @@
+"""How much of each rank's history a snapshot holds. All of it would be gigabytes in a large job."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+CALLS_PER_JOB = 400_000
+LEAST = 16
+
+
+class RawCall(NamedTuple):
+    """The fields of `layout.RECORD`, and of `rundir.StoredCall`."""
+
+    position: int
+    seq: int
+    ticket: int
+    numel: int
+    thread: int
+    batch: int
+    waited_at: int
+    step: int
+    called_at: float
+    ended_at: float
+    signature: int
+    path: int
+    handling: int
+    failure: int
+    state: str
+    wait: str
+
+
+def depth(world_size: int) -> int:
+    return max(LEAST, CALLS_PER_JOB // max(world_size, 1))
+
+
+def shortened(
+    calls: list[RawCall], keep: int, signatures: dict[int, dict[str, Any]], counters: list[dict[str, Any]]
+) -> list[RawCall]:
+    """`keep` calls before the oldest that may be unfinished, all after it, and the last call of every channel."""
+    if len(calls) <= keep:
+        return calls
+    completed = {(counter["group"], counter["backend"]): counter["completed"] for counter in counters}
+    start = len(calls)
+    kept: dict[tuple[Any, ...], RawCall] = {}
+    finished: set[tuple[Any, ...]] = set()
+    for at in range(len(calls) - 1, -1, -1):
+        call = calls[at]
+        signature = signatures[call.signature]
+        communicator = (signature["group"], signature.get("backend"))
+        is_p2p = signature["name"] in ("send", "recv")
+        kept.setdefault((*communicator, *(signature[k] for k in ("name", "peer", "lane") if is_p2p)), call)
+        if call.state in ("called", "failed") or call.wait in ("blocked", "polled"):
+            kept[call.position,] = call
+        # On NCCL the host runs ahead, and the status names only the work that finished last.
+        if communicator[1] == "nccl" and communicator in completed and communicator not in finished:
+            if call.ticket and call.ticket == completed[communicator]:
+                finished.add(communicator)
+                kept[call.position,] = call
+            else:
+                start = at
+    start = max(0, start - keep)
+    return sorted({*calls[start:], *kept.values()})

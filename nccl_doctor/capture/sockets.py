@@ -1,0 +1,59 @@
+"""This node's addresses, and the TCP connections of a process on which bytes stay unacknowledged."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import re
+import sys
+from typing import NamedTuple
+
+from . import procs
+
+# A peer that merely does not read closes its window, which is another timer and counts no retransmission.
+_RETRANSMITTING = "01"
+_ESTABLISHED, _CONNECTING = "01", "02"
+MIN_RETRIES = 3
+
+
+class Stuck(NamedTuple):
+    socket: str
+    peer: str
+
+
+def addresses() -> list[str]:
+    me = os.getpid()
+    found = set(re.findall(r"([\d.]+)\n\s+/32 host LOCAL", procs.read(me, "net/fib_trie")))
+    found.update(str(ipaddress.IPv6Address(int(x[:32], 16))) for x in procs.read(me, "net/if_inet6").splitlines())
+    return sorted(address for address in found if not ipaddress.ip_address(address).is_loopback)
+
+
+class Sockets:
+    """One look at the kernel's tables."""
+
+    def __init__(self) -> None:
+        self._tables: dict[str, dict[str, str]] = {}
+
+    def stuck(self, pid: int) -> set[Stuck]:
+        space = procs.link(pid, "ns/net")
+        if space not in self._tables:
+            self._tables[space] = stuck_in(procs.read(pid, "net/tcp") + procs.read(pid, "net/tcp6"))
+        table = self._tables[space]
+        held = {procs.link(pid, f"fd/{number}") for number in procs.listed(pid, "fd")} if table else set()
+        return {Stuck(name, table[name]) for name in held & table.keys()}
+
+
+def stuck_in(table: str) -> dict[str, str]:
+    """From the text of /proc/net/tcp: each socket that retransmits in vain, with its peer's address."""
+    found = {}
+    for fields in map(str.split, table.splitlines()):
+        is_open = len(fields) > 9 and fields[3] in (_ESTABLISHED, _CONNECTING)
+        if is_open and fields[5].startswith(_RETRANSMITTING) and int(fields[6], 16) >= MIN_RETRIES:
+            found[f"socket:[{fields[9]}]"] = _address(fields[2].partition(":")[0])
+    return found
+
+
+def _address(digits: str) -> str:
+    words = [int(digits[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(digits), 8)]
+    address = ipaddress.ip_address(b"".join(words))
+    return str(getattr(address, "ipv4_mapped", None) or address)

@@ -1,0 +1,25 @@
+"""Picks the errors of the transport from NCCL's warnings on one node. InfiniBand has no sockets to look at."""
+
+from pathlib import Path
+
+from ..rundir import LinkWarning
+from ..runfiles import NodeDir
+from .files.inventory import Inventory
+from .files.walk import sources
+from .frames import Frames
+
+
+def link_warnings(node: NodeDir) -> list[LinkWarning]:
+    if not isinstance(node.warnings, Path) or not node.warnings.exists():
+        return []
+    from .text.facts import Said  # Most runs have no warning, and need not wait for the readers' import.
+    from .text.log import read_log
+
+    inventory = Inventory()
+    found = [read_log(source, Frames(), inventory) for source in sources([(node.warnings, 0)], inventory)]
+    return [
+        LinkWarning(fact.who.host, fact.who.pid, fact.what.peer, fact.what.text, fact.cited)
+        for facts in found
+        for fact in facts
+        if isinstance(fact.what, Said) and fact.what.topic == "link"
+    ]

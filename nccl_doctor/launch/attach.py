@@ -1,0 +1,132 @@
+"""`nccl-doctor attach`: inspects a job that was not started under nccl-doctor, and saves that as a run directory."""
+
+import base64
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import api, packets, rundir, runfiles
+from ..capture import inspection, leavings, procs, spy
+from ..capture.discovery import Discovery
+from ..errors import DoctorError
+from ..model import Outcome, Verdict
+from ..runfiles import RunDir
+from . import slurm, workspace
+from .cluster import Role
+
+Record = dict[str, Any]
+STEP_WITHIN = 45.0
+
+
+class Sampling(NamedTuple):
+    samples: int
+    interval: float
+
+
+def attach(pid: int | None, job: str | None, directory: Path | None, sampling: Sampling) -> tuple[Verdict, RunDir]:
+    if sys.platform != "linux":
+        raise DoctorError("`attach` needs Linux. `analyze` works anywhere.")
+    if (pid is None) == (job is None):
+        raise DoctorError("give either --pid, for a job on this machine, or --job, for a Slurm job")
+    records = [_on_this_node(pid, sampling)] if pid is not None else _on_slurm(job or "", sampling)
+    run = workspace.create(directory, Role(), lambda run, _: _store(run, records), attached=True)
+    verdict = api.analyze_run(run)
+    try:
+        rundir.write(run.verdict, verdict, indent=2)
+    except OSError as error:
+        raise DoctorError(f"cannot write to {run.path}: {error.strerror}") from error
+    return verdict, run
+
+
+def _on_this_node(pid: int, sampling: Sampling) -> Record:
+    found = Discovery()
+    if pid not in found.tree.stats:
+        raise DoctorError(f"there is no process {pid} on this machine")
+    ranks = found.around(pid)
+    if ranks:
+        return dict(json.loads(inspection.encoded(inspection.inspect(found, ranks, *sampling, spy.find()))))
+    if not procs.link(pid, "exe"):
+        raise DoctorError(f"process {pid} may not be read. Attach as the user who owns it, or as root.")
+    names = {procs.read(member, "comm").strip() for member in (pid, *found.tree.descendants(pid))}
+    if "srun" in names:
+        raise DoctorError(f"process {pid} runs srun, whose ranks are not its children. Give --job with the job's id.")
+    raise DoctorError(f"no rank of a distributed job was found at or below process {pid}. Give torchrun's or a rank's.")
+
+
+def _on_slurm(given: str, sampling: Sampling) -> list[Record]:
+    if not re.fullmatch(r"\d+([_+]\d+)?", given):
+        raise DoctorError(f"--job takes a Slurm job's id, such as 8841 or 8841_3, not {given!r}")
+    described = slurm.call("scontrol", "show", "job", given)
+    fields = dict(reversed(re.findall(r"(?:^|\s)(\w+)=(\S*)", described)))
+    if fields.get("JobState") != "RUNNING":
+        state = fields.get("JobState", "unknown").lower()
+        raise DoctorError(f"job {given} is {state}, not running. For a job that has ended, use `nccl-doctor analyze`.")
+    hosts = slurm.call("scontrol", "show", "hostnames", fields["NodeList"]).split()
+    records, said = _in_step(fields["JobId"], len(hosts), sampling)
+    if not records:
+        raise DoctorError(f"no node of job {given} could be inspected. srun said: {said or 'nothing'}")
+    answered = {record["node"] for record in records}
+    records += [{"host": host, "frames": [], "processes": [], "silent": True} for host in hosts if host not in answered]
+    if not any(record["processes"] or record.get("silent") for record in records):
+        raise DoctorError(f"job {given} has no process that is a rank of a distributed job, or none that may be read")
+    outputs = re.findall(r"^\s*Std(?:Out|Err)=(.*)$", described, re.MULTILINE)
+    paths = {path.replace("%j", fields["JobId"]) for path in outputs}
+    logs = leavings.read([(path, path) for path in paths if os.path.isfile(path)], whole=False)
+    records[0]["files"] |= {name: base64.b64encode(data) for name, data in logs.items()}
+    return records
+
+
+def _in_step(job: str, nodes: int, sampling: Sampling) -> tuple[list[Record], str]:
+    """The answers come back on stdout, so no directory need be shared. A node that is down gives none."""
+    package = Path(__file__).parents[2]
+    code = f"import sys; sys.path[0] = {str(package)!a}; from nccl_doctor.capture.inspection import main; main()"
+    command = [
+        "srun", "--overlap", f"--jobid={job}", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1",
+        "--cpus-per-task=1", "--job-name=nccl-doctor", "--kill-on-bad-exit=0", "--wait=0", "--mpi=none", "--chdir=/",
+        "--export=ALL", sys.executable, "-S", "-B", "-c", code, job, *map(str, sampling), spy.find() or "",
+    ]  # fmt: skip
+    # Inside an allocation, srun would take that one's settings for this step's.
+    unwanted = re.compile(r"(SLURM_(?!CONF)|SRUN_|PYTHONPATH|PYTHONSAFEPATH)")
+    environment = {name: value for name, value in os.environ.items() if not unwanted.match(name)}
+    try:
+        step = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment
+        )
+    except OSError as error:
+        raise DoctorError(f"cannot run srun: {error.strerror}") from error
+    output = errors = b""
+    for end, seconds in (
+        (None, STEP_WITHIN + sampling.samples * sampling.interval),
+        (step.terminate, 5),
+        (step.kill, 5),
+    ):
+        if end is not None:
+            end()
+        with suppress(subprocess.TimeoutExpired):
+            output, errors = step.communicate(timeout=seconds)
+            break
+    messages = packets.unpack(packets.find(output.decode(errors="replace")))
+    said = " ".join(errors.decode(errors="replace").split())[:400]
+    return [json.loads(data) for data in messages.values() if data], said
+
+
+def _store(run: RunDir, records: list[Record]) -> None:
+    stored: set[str] = set()
+    for record in records:
+        node = run.claim_node(record["host"])
+        for name, text in record.pop("files", {}).items():
+            data = base64.b64decode(text)
+            key = f"{name} {hash(data[:4096])}"  # Several nodes may see one file.
+            if key not in stored:
+                stored.add(key)
+                path = node.logs / os.path.normpath(f"/{name}").lstrip("/")
+                path.parent.mkdir(0o700, parents=True, exist_ok=True)
+                with open(path, "wb", opener=runfiles.private) as file:
+                    file.write(data)
+        rundir.write(node.attached, record)
+    rundir.write(run.outcome, Outcome("unknown"))

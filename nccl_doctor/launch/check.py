@@ -1,0 +1,179 @@
+"""`nccl-doctor check`: tries out, on this node, each thing that a diagnosis depends on."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ..capture import spy
+from ..errors import DoctorError
+from ..evidence.run_directory import load
+from ..model import Outcome
+from ..report.text import plain
+from ..rundir import StoredProcess
+from . import cluster, kit, workspace
+from .agents import Agents
+from .environment import job_environment
+from .lead import Lead
+from .own_agent import OwnAgent
+from .sharing import shared_directory
+
+# Runs on the job's Python. It waits for its stdin to close, so that it can be sampled.
+_TRIAL = """
+import sys
+try:
+    import torch, torch.distributed as dist
+    print(torch.__version__, int(dist.is_available() and dist.is_nccl_available()), flush=True)
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    dist.all_reduce(torch.ones(1))
+    print("done", flush=True)
+except Exception as error:
+    sys.exit(type(error).__name__ + ": " + str(error))
+sys.stdin.read()
+"""
+
+
+class Result(NamedTuple):
+    state: Literal["ok", "note", "FAIL"]
+    topic: str
+    text: str
+
+
+def check(python: str | None, directory: Path | None) -> list[Result]:
+    if sys.platform != "linux":
+        raise DoctorError("`run` and `attach` need Linux. `analyze` works anywhere.")
+    interpreter = shutil.which(python) if python else _job_python()
+    if interpreter is None:
+        raise DoctorError(f"cannot run {python}: command not found")
+    works, text = shared_directory(directory or workspace.DEFAULT_PARENT, os.environ)  # First: nodes meet for it.
+    shared = Result("note" if works is None else "ok" if works else "FAIL", "directory", text)
+    try:
+        with tempfile.TemporaryDirectory(prefix="nccl-doctor-check-") as scratch:
+            return [*_trial(interpreter, Path(scratch)), shared]
+    except (OSError, DoctorError) as error:
+        return [Result("FAIL", "agent", f"{error}. Point TMPDIR at a local directory that you can write to."), shared]
+
+
+def render(results: list[Result]) -> str:
+    """Under srun the nodes' lines may mix, so each then begins with its host."""
+    host = os.uname().nodename
+    lines = []
+    for state, topic, text in results:
+        first, *rest = textwrap.wrap(plain(text), 90, break_on_hyphens=False, break_long_words=False)
+        lines += [f"{state:<5} {topic:<10} {first}", *(" " * 17 + line for line in rest)]
+    states = {result.state for result in results}
+    if "FAIL" in states:
+        lines.append(f"Diagnosis will not work on {host} until what is marked FAIL is mended.")
+    else:
+        lines.append(f"Diagnosis will work on {host}{', within the notes above' * ('note' in states)}.")
+    return "".join(f"{f'{host}: ' * ('SLURM_STEP_ID' in os.environ)}{line}\n" for line in lines)
+
+
+def _job_python() -> str:
+    """The first that has torch, of those that a job would be likely to use."""
+    code = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
+    found = [path for path in (shutil.which("python"), shutil.which("python3"), sys.executable) if path]
+    usable = (path for path in found if not subprocess.run([path, "-c", code], capture_output=True).returncode)
+    return next(usable, found[0])
+
+
+def _trial(python: str, scratch: Path) -> Iterator[Result]:
+    """A job of one rank, watched as `run` would watch it."""
+    run = workspace.create(scratch / "run", cluster.Role(), kit.furnish)
+    own = OwnAgent(run)
+    environment = job_environment(os.environ, run, own.local) | {"GLOO_SOCKET_IFNAME": "lo"}
+    try:
+        with (
+            open(scratch / "errors", "w+") as errors,
+            subprocess.Popen(
+                [python, "-c", _TRIAL], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, env=environment
+            ) as job,
+        ):
+            assert job.stdout is not None
+            version, done = job.stdout.readline().decode().split(), job.stdout.readline()
+            if not done:
+                job.wait()
+                errors.seek(0)
+                yield Result("FAIL", "torch", _no_torch(python, errors.read()))
+                return
+            yield _torch(python, *version[-2:])
+            agents = Agents(run, own.node, Lead(run, own.node, peer=False))
+            agents.ask("look", 30.0)
+            snapshots = load(run, Outcome(request=agents.request)).snapshots
+            ranks = [process for snapshot in snapshots for process in snapshot.processes if process.join]
+            yield _probe(python, ranks, bool(snapshots))
+            yield _spy(next((snapshot.spy_problem for snapshot in snapshots), "") if ranks else _try_spy(job.pid))
+            yield _attach(python)
+    finally:
+        own.dismiss()
+
+
+def _no_torch(python: str, errors: str) -> str:
+    said = next(reversed(errors.strip().splitlines()), "it ended without a word")
+    return f"{python} cannot use torch.distributed ({said}). Activate the job's environment, or give --python."
+
+
+def _torch(python: str, version: str, has_nccl: str) -> Result:
+    text = f"{version} in {python}, {'with NCCL' if has_nccl == '1' else 'without NCCL (gloo only)'}."
+    with suppress(ValueError):
+        if tuple(map(int, version.split(".")[:2])) < (2, 6):
+            return Result("note", "torch", f"{text} Before 2.6 less is known of which calls have finished.")
+    return Result("ok", "torch", text)
+
+
+def _probe(python: str, ranks: list[StoredProcess], has_agent: bool) -> Result:
+    if not has_agent:
+        return Result("FAIL", "probe", "The node agent did not answer. It needs /proc, /bin/sh and a writable $TMPDIR.")
+    if not ranks:
+        return Result(
+            "FAIL", "probe", f"It did not load. {python} must be 3.9 or later, and must not be a script that adds -I."
+        )
+    if not any(signature.name == "all_reduce" for signature in ranks[0].signatures.values()):
+        return Result("FAIL", "probe", "It loads, and cannot see this torch's collectives. Use `analyze` on its dumps.")
+    return Result("ok", "probe", "It recorded a trial all_reduce, and the node agent read it.")
+
+
+def _try_spy(pid: int) -> str:
+    try:
+        spy.dump(spy.find(), pid)
+    except spy.SpyError as error:
+        return str(error)
+    return ""
+
+
+def _spy(problem: str) -> Result:
+    if not problem:
+        return Result("ok", "py-spy", "It can read the ranks of a job that `run` starts.")
+    return Result(
+        "note",
+        "py-spy",
+        f"It cannot read the ranks ({problem.rstrip('.')}). `run` still names the culprit and its line, from the "
+        f"ranks' own stacks, but cannot see into a stopped rank or a loader's worker. {_rights(problem, 1)}",
+    )
+
+
+def _attach(python: str) -> Result:
+    """A process that has admitted nobody, and that is not py-spy's child."""
+    code = "import sys; print(flush=True); sys.stdin.read()"
+    with subprocess.Popen([python, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        assert other.stdout is not None
+        other.stdout.readline()
+        problem = _try_spy(other.pid)
+    if not problem:
+        return Result("ok", "attach", "py-spy can also read a job that was started without nccl-doctor.")
+    return Result("note", "attach", f"It will have no stacks, only logs, dumps and states. {_rights(problem, 0)}")
+
+
+def _rights(problem: str, allowed: int) -> str:
+    if "not installed" in problem or "No such file" in problem:
+        return "To mend it: pip install py-spy, or point NCCL_DOCTOR_PY_SPY at one."
+    with suppress(OSError, ValueError):
+        if (scope := int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text())) > allowed:
+            return f"kernel.yama.ptrace_scope is {scope}; it would take {allowed}, or root."
+    return "In a container, --cap-add SYS_PTRACE mends it; elsewhere, ask whoever runs the machine about ptrace."

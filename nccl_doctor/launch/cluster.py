@@ -1,0 +1,80 @@
+"""Tells from the command and the environment which job this is, and whether it has other launchers."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+REMOTE_STARTERS = frozenset({"srun", "mpirun", "mpiexec", "salloc", "pdsh"})
+_NOT_A_STEP = 0xFFFFFFF0  # Slurm's numbers for the batch script, and for salloc's shell.
+
+
+class Role(NamedTuple):
+    job: str = ""
+    """A name for the job that all its nodes arrive at; empty if there is none."""
+    peer: bool = False
+    """It is one of several launchers, each of which wraps a part of the job."""
+
+
+def words_of(command: Sequence[str]) -> list[str]:
+    """With those of a script that is given as one argument, as to `sh -c`."""
+    found = []
+    for argument in command:
+        try:
+            found += shlex.split(argument) if " " in argument else [argument]
+        except ValueError:
+            found += argument.split()
+    return found
+
+
+def option(words: Sequence[str], *names: str) -> str:
+    """The value of a long option, spelt with hyphens or underscores."""
+    for at, word in enumerate(words):
+        name, equals, value = word.partition("=")
+        if name.replace("_", "-") in names:
+            return value if equals else next(iter(words[at + 1 : at + 2]), "")
+    return ""
+
+
+def starts_remotely(words: Sequence[str]) -> bool:
+    return any(os.path.basename(word) in REMOTE_STARTERS for word in words)
+
+
+def identify(command: Sequence[str], environment: Mapping[str, str], given: str | None = None) -> Role:
+    if given is not None:
+        return Role(_file_name(given), True)
+    words, variable = words_of(command), environment.get
+    job = f"slurm-{_file_name(environment['SLURM_JOB_ID'])}" if variable("SLURM_JOB_ID") else ""
+    nodes = option(words, "--nnodes", "--num-machines") or variable("PET_NNODES", "")
+    if "--no_ssh" in words:  # DeepSpeed, started on each node.
+        nodes = "2"
+    if starts_remotely(words) or "--standalone" in words or nodes in ("1", "1:1"):
+        return Role(job)
+    if _number(variable("OMPI_COMM_WORLD_SIZE")) > 1:  # Under Slurm, its step is of its daemons, and leaves one out.
+        return Role(job or f"mpi-{_file_name(variable('PMIX_NAMESPACE') or _meeting(words, environment))}", True)
+    if job and _number(variable("SLURM_STEP_NUM_TASKS")) > 1 and _number(variable("SLURM_STEP_ID")) < _NOT_A_STEP:
+        return Role(f"{job}.{_number(variable('SLURM_STEP_ID'))}", True)
+    is_rank = _number(variable("WORLD_SIZE")) > 1 and "RANK" in environment and "MASTER_ADDR" in environment
+    return Role(job or f"job-{_file_name(_meeting(words, environment))}", True) if nodes or is_rank else Role(job)
+
+
+def _meeting(words: Sequence[str], environment: Mapping[str, str]) -> str:
+    """Outside a scheduler, a job is known by where its nodes meet."""
+
+    def setting(*names: str) -> str:
+        variables = (prefix + name.upper().replace("-", "_") for name in names for prefix in ("PET_", ""))
+        return option(words, *(f"--{name}" for name in names)) or next(
+            filter(None, map(environment.get, variables)), ""
+        )
+
+    address = [setting("master-addr", "main-process-ip"), setting("master-port", "main-process-port")]
+    return "-".join(filter(None, [setting("rdzv-id"), setting("rdzv-endpoint") or "-".join(filter(None, address))]))
+
+
+def _number(text: str | None) -> int:
+    return int(text) if text and text.isdecimal() else 0
+
+
+def _file_name(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", text).strip(".-")[:120] or "unnamed"

@@ -1,0 +1,44 @@
+"""What the launcher says, all of it on stderr."""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from ..model import Verdict
+from ..report import text
+
+
+class Console:
+    def __init__(self, run: Path) -> None:
+        self._run = run
+        self._said: set[str] = set()
+
+    def show(self, verdict: Verdict) -> None:
+        self.write([""])
+        with suppress(OSError, SystemExit):  # Rich exits on a broken pipe.
+            text.show(verdict, sys.stderr, f"nccl-doctor analyze {shown(self._run)}")
+        self.write([""])
+
+    def say(self, message: str) -> None:
+        self.write([f"nccl-doctor: {message}"])
+
+    def say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self.say(message)
+
+    def write(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            with suppress(OSError, AttributeError):  # Nobody may be listening any more.
+                sys.stderr.write(text.plain(line) + "\n")
+                sys.stderr.flush()
+
+
+def shown(path: Path) -> str:
+    """The shorter of its absolute and relative forms, for a shell."""
+    with suppress(OSError):
+        return shlex.quote(min(str(path), os.path.relpath(path), key=len))
+    return shlex.quote(str(path))

@@ -1,0 +1,64 @@
+"""Finds out whether a directory is shared: the tasks of one step each leave a file in it, and look for the others'."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ..model import name_hosts
+
+MEET_WITHIN = 15.0
+_NETWORKED = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "wekafs", "panfs", "cifs", "smb", "fuse.", "gfs2", "ocfs2")
+_TEST = "`srun --nodes 2 --ntasks-per-node 1 nccl-doctor check` tests it."
+
+
+def shared_directory(directory: Path, environment: Mapping[str, str]) -> tuple[bool | None, str]:
+    """None where it cannot be told from this node alone."""
+    directory = directory.absolute()
+    place = next(path for path in (directory, *directory.parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=place).close()
+    except OSError as error:
+        return False, f"{directory} cannot be written to ({error.strerror}). Give --run-dir elsewhere."
+    nodes = environment.get("SLURM_STEP_NUM_NODES", "")
+    if not nodes.isdecimal() or int(nodes) < 2:
+        kind = _file_system(place)
+        if kind.startswith(_NETWORKED):
+            return True, f"{directory} is writable, and on a network file system ({kind})."
+        return None, f"{directory} is writable. A job of several nodes needs it shared, and it is on {kind}. {_TEST}"
+    step = f"{environment.get('SLURM_JOB_ID')}.{environment.get('SLURM_STEP_ID')}"
+    tasks = int(environment.get("SLURM_STEP_NUM_TASKS", nodes))
+    hosts = _meet(place / f".nccl-doctor-check-{step}", environment.get("SLURM_PROCID", "0"), tasks)
+    if len(hosts) >= int(nodes):
+        return True, f"{directory} is shared by all {nodes} nodes."
+    return False, (
+        f"{directory} is not shared: of {nodes} nodes, only {name_hosts(hosts)} wrote to it. Give --run-dir on a "
+        "shared file system. Or start `srun nccl-doctor run -- COMMAND`, and `analyze` the nodes' logs together."
+    )
+
+
+def _meet(folder: Path, task: str, tasks: int) -> set[str]:
+    """The hosts that came. Whoever finds that all have seen all clears up."""
+    host = os.uname().nodename
+    hosts = {host}
+    with suppress(OSError):
+        folder.mkdir(0o700, exist_ok=True)
+        (folder / f"{task}@{host}").touch()
+        deadline = time.monotonic() + MEET_WITHIN
+        while len(came := [name for name in os.listdir(folder) if "@" in name]) < tasks and time.monotonic() < deadline:
+            time.sleep(0.2)
+        hosts |= {name.partition("@")[2] for name in came}
+        (folder / task).touch()
+        if sum("@" not in name for name in os.listdir(folder)) >= len(came):
+            shutil.rmtree(folder, ignore_errors=True)
+    return hosts
+
+
+def _file_system(path: Path) -> str:
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if path.resolve().is_relative_to(mount.mountpoint)]
+    return max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype if mounts else "an unknown file system"
