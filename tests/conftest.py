@@ -16,14 +16,32 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture
-def doctor(tmp_path):
-    """Starts `nccl-doctor run`, and kills whatever a failed test leaves."""
-    runs = []
+def runs():
+    """Kills whatever a failed test leaves."""
+    started = []
+    yield started
+    for run in started:
+        run.clean_up()
+
+
+@pytest.fixture
+def doctor(runs, tmp_path):
+    """Starts `nccl-doctor run`."""
 
     def start(command, *flags, **options):
         runs.append(Run(tmp_path, command, flags, **options))
         return runs[-1]
 
-    yield start
-    for run in runs:
-        run.clean_up()
+    return start
+
+
+@pytest.fixture
+def bare(runs, tmp_path):
+    """Starts a job without nccl-doctor, and waits until it has printed "ready" so many times."""
+
+    def start(command, ready, **options):
+        runs.append(job := Run(tmp_path, command, None, **options))
+        job.until(lambda: job.stdout.count("ready") == ready)
+        return job
+
+    return start

@@ -16,6 +16,7 @@ import psutil
 ROOT = Path(__file__).parent.parent
 SCENARIOS = ROOT / "scenarios"
 DOCTOR = [sys.executable, "-m", "nccl_doctor"]
+NO_PTRACE = [sys.executable, str(Path(__file__).with_name("no_ptrace.py"))]
 LIMIT = 150  # Only reached when a test has already failed.
 
 
@@ -49,7 +50,8 @@ def analyze(*arguments):
 
 
 class Run:
-    def __init__(self, directory, command, flags=(), env=None, **options):
+    def __init__(self, directory, command, flags=(), env=None, prefix=(), **options):
+        """With `flags` None, the command runs without nccl-doctor."""
         self.dir = directory / "run"
         self._mark = uuid.uuid4().hex
         self._resume = directory / "resume"
@@ -65,9 +67,11 @@ class Run:
             "SCENARIO_RESUME": str(self._resume),
             **(env or {}),
         }
+        if flags is not None:
+            command = [*prefix, *DOCTOR, "run", "--run-dir", str(self.dir), *flags, "--", *command]
         with open(self._out, "wb") as out, open(self._err, "wb") as err:
             self.process = subprocess.Popen(
-                [*DOCTOR, "run", "--run-dir", str(self.dir), *flags, "--", *command],
+                command,
                 env=environment,
                 cwd=directory,
                 start_new_session=True,

@@ -10,7 +10,7 @@ from .root import Root
 
 SLACK = 5.0
 """How far the end of a node's heartbeats may be from the start of a stall that it has caused."""
-EXIT_SLACK = 20.0  # The last evidence of a job that has ended is older than the launcher's wait for it.
+EXIT_SLACK = 20.0  # An agent outlives its ranks, and its last evidence is of their end.
 
 
 def _needing(graph: Graph, ranks: set[int]) -> list[Meeting]:
@@ -60,7 +60,7 @@ def _stopped_with_the_job(graph: Graph, node: SilentNode) -> bool:
     ]
     if not spans:
         return False
-    slack = SLACK if graph.job.outcome.state == "running" else EXIT_SLACK
+    slack = SLACK if all(process.ending is None for process in graph.processes.values()) else EXIT_SLACK
     outlived_the_job = node.at_most + SLACK < min(least for least, _ in spans)
     return not outlived_the_job and node.at_least - slack <= max(most for _, most in spans)
 

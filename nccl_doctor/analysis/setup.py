@@ -64,7 +64,7 @@ def gathering(graph: Graph) -> list[Root]:
     hosts = sorted({found.host for found in job.gatherings})
     addresses = sorted({found.address for found in job.gatherings})
     host = _host_at(graph, first.address)
-    why = f"torchrun on {name_hosts(hosts)} has waited {words.seconds(first.waited)} at {' and '.join(addresses[:2])}."
+    why = f"On {name_hosts(hosts)}, torchrun has waited {words.seconds(first.waited)} at {' and '.join(addresses[:2])}."
     if host and host not in hosts:
         why += f" That is {host}, where no torchrun runs."
     elif len(job.gatherings) < first.nodes:

@@ -25,7 +25,7 @@ def assess_all(jobs: list[Job]) -> Assessment:
     """The assessment of a command that may have started several worlds, given oldest first."""
     outcome = jobs[-1].outcome
     if outcome.state == "running":
-        jobs = [job for job in jobs if any(process.ending is None for process in job.processes)] or [
+        jobs = [job for job in jobs if job.silent_nodes or any(p.ending is None for p in job.processes)] or [
             Job(0, [], outcome=outcome, gatherings=jobs[-1].gatherings, hosts=jobs[-1].hosts)
         ]
     elif outcome.state == "exited" and outcome.status == 0:

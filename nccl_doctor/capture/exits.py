@@ -17,8 +17,8 @@ _PIDFD_INFO = struct.Struct("<Q52xi")
 
 
 class ExitWatch:
-    def __init__(self, pid: int, born_by: float | None = None) -> None:
-        """A process that started after `born_by` only has the pid of the one that is meant."""
+    def __init__(self, pid: int, started: int = 0) -> None:
+        """`started` is as /proc gives it, where it is known."""
         self.pid = pid
         self.state = "S"
         self.ended: float | None = None
@@ -27,8 +27,7 @@ class ExitWatch:
         with contextlib.suppress(OSError, AttributeError):
             self.pidfd = os.pidfd_open(pid)
         first = proc_stat(pid)
-        is_other = first is not None and born_by is not None and time.monotonic() - first.age > born_by + 1
-        self._started = first.started if first is not None and not is_other else None
+        self._started = started or (first and first.started)
 
     def poll(self) -> None:
         if self.ended is not None:

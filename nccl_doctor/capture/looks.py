@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Collection
+from pathlib import PurePath
 from typing import NamedTuple
 
 from ..probe import layout
@@ -42,7 +42,7 @@ class Gathered:
 class Looks:
     def __init__(self, sampler: Sampler, local: str, pause: Callable[[float], None]) -> None:
         self._sampler = sampler
-        self._run = run_of(local)
+        self._local = local
         self._pause = pause
         self._stuck: dict[int, set[Stuck]] = {}
         self.gathered = Gathered()
@@ -93,12 +93,13 @@ class Looks:
             if pid in known or stat.state == "D" or not procs.is_python(pid):
                 continue
             environment = procs.environment(pid)
-            if run_of(environment.get(layout.LOCAL_VARIABLE, "")) == self._run:
+            if is_of_run(pid, environment, self._local):
                 identity = {name: environment[name] for name in IDENTITY if name in environment}
                 found.append(Stranger(pid, stat.parent, time.monotonic() - stat.age, identity, procs.link(pid, "cwd")))
         return found
 
 
-def run_of(local: str) -> str:
-    """The part of a local directory's name that is the same on all nodes."""
-    return os.path.splitext(os.path.basename(local))[0]
+def is_of_run(pid: int, environment: dict[str, str], local: str) -> bool:
+    """The stem of a local directory's name is the same on all nodes."""
+    theirs = environment.get(layout.LOCAL_VARIABLE, "")
+    return PurePath(theirs).stem == PurePath(local).stem and procs.is_on_this_host(pid)

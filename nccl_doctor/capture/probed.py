@@ -24,7 +24,7 @@ class Probed:
         self.stem = journal.with_suffix("")
         self.name = self.stem.name
         self.pid = int(self.name.partition("-")[0])
-        self.exit = ExitWatch(self.pid, int(self.name.partition("-")[2]) / 1e9)
+        self.exit = ExitWatch(self.pid, int(self.name.rpartition("-")[2]))
         self.hello: dict[str, Any] = {}
         self.join: dict[str, Any] | None = None
         self.gathering: dict[str, Any] | None = None

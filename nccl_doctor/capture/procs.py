@@ -72,6 +72,11 @@ def is_python(pid: int) -> bool:
     return "python" in os.path.basename(link(pid, "exe")) and not any(name in read(pid, "cmdline") for name in _HELPERS)
 
 
+def is_on_this_host(pid: int) -> bool:
+    """False in a container that has a host name of its own."""
+    return link(pid, "ns/uts") == link(os.getpid(), "ns/uts")
+
+
 def has_torch(pid: int) -> bool:
     return "libtorch_python" in read(pid, "maps")
 

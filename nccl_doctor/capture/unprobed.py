@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Sequence
 
-from ..probe import layout
 from . import procs
-from .looks import run_of
+from .looks import is_of_run
 
 
 def isolating_option(arguments: Sequence[str]) -> str:
@@ -38,7 +37,7 @@ def find(probe: str, local: str, ancestors: Collection[int]) -> tuple[str, str] 
         if pid in ancestors or stat.state == "D" or not procs.is_python(pid):
             continue
         environment = procs.environment(pid)
-        is_ours = pid in family or run_of(environment.get(layout.LOCAL_VARIABLE, "")) == run_of(local)
+        is_ours = pid in family or is_of_run(pid, environment, local)
         if environment and is_ours and (reason := _reason(pid, environment, probe)) and procs.has_torch(pid):
             return reason
     return None

@@ -36,7 +36,9 @@ def load(run: RunDir, outcome: Outcome | None = None) -> Part:
     part = Part(rundir.FORMAT, outcome, manifest.run if manifest else "", manifest.job if manifest else "")
     for node, snapshot, is_fresh in _choose(found, outcome, is_open):
         if snapshot is not None:
-            part.snapshots.append(snapshot if is_fresh else _what_has_ended(snapshot))
+            part.snapshots.append(
+                snapshot if is_fresh else _what_has_ended(snapshot, outcome.unheard.get(node.path.name))
+            )
             part.warnings += link_warnings(node)
         if not is_fresh:
             _add_unheard(part, node, snapshot, damaged)
@@ -81,8 +83,10 @@ def _is_over(process: StoredProcess) -> bool:
     return process.ended is not None or any(event.fact == "finished" for event in process.events)
 
 
-def _what_has_ended(snapshot: Snapshot) -> Snapshot:
-    return replace(snapshot, processes=[process for process in snapshot.processes if _is_over(process)])
+def _what_has_ended(snapshot: Snapshot, age: tuple[float, float] | None) -> Snapshot:
+    """That is as true now as when it was taken."""
+    taken = snapshot.taken + age[0] if snapshot.taken and age else snapshot.taken
+    return replace(snapshot, processes=[process for process in snapshot.processes if _is_over(process)], taken=taken)
 
 
 def _add_unheard(part: Part, node: NodeDir, stale: Snapshot | None, damaged: list[str]) -> None:
@@ -95,7 +99,8 @@ def _add_unheard(part: Part, node: NodeDir, stale: Snapshot | None, damaged: lis
     part.hidden += members
     part.addresses.setdefault(beat.host, []).extend(beat.addresses)
     # An agent that has seen a rank die, and then stops, was ended together with its step.
-    if members and name in outcome.unheard and (outcome.state == "running" or not node.deaths.exists()):
+    is_lost = not beat.closed and (outcome.state == "running" or not node.deaths.exists())
+    if members and name in outcome.unheard and is_lost:
         part.silent.append(SilentNode(beat.host, members, *outcome.unheard[name]))
     elif stale is None and outcome.state != "running" and beat.ranks and not node.snapshot.exists():
         damaged.append(f"{node.snapshot} is missing")

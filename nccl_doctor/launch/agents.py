@@ -107,7 +107,7 @@ class Agents:
         return any(beat.has_launcher and node is not self._own for node, beat in self._present())
 
     def picture(self) -> Picture:
-        return Picture.of((node.files.path.name, beat) for node, beat in self._present())
+        return Picture.of(((node.files.path.name, beat) for node, beat in self._present()), len(self.silent()))
 
     def ask(
         self, action: Action, timeout: float, give_up: Callable[[], bool] = bool, in_full: Iterable[int] = ()
@@ -149,8 +149,8 @@ class Agents:
     def unheard(self) -> dict[str, tuple[float, float]]:
         """As `Outcome.unheard`: the agents that have given no sign since the latest request."""
         usual, found = pace(len(self._nodes), False), {}
-        for node, beat in self._open():
-            if beat.answered < self.request and node.heard_at <= self._asked_at + usual.poll:
+        for node in self._nodes.values():
+            if node.beat and node.beat.answered < self.request and node.heard_at <= self._asked_at + usual.poll:
                 seconds = self._asked_at - node.heard_at
                 most = seconds + SWEEP * self.slowdown + usual.poll + 2 if node.has_beaten else UNKNOWN
                 found[node.files.path.name] = (round(max(0.0, seconds - usual.beat), 1), round(most, 1))

@@ -62,7 +62,7 @@ class Watch:
                 judged_at = time.monotonic()
                 self.console.write(self.agents.new_warnings())
                 self.reach.check(self.agents.heartbeats(), self.lead.is_ours, self.agents.slowdown)
-                if self.monitor.round(self._is_ending) and self._hook_was_quick():
+                if self.monitor.round(self._is_ending) and not self._waited_for_hook():
                     return self._kill()
             time.sleep(TICK)
         received = self.signals.take()
@@ -85,11 +85,11 @@ class Watch:
             time.sleep(TICK / 2)
             self._keep_up()
 
-    def _hook_was_quick(self) -> bool:
-        """The hook runs before any kill. After a slow one the job may have moved, and is looked at again."""
-        began = time.monotonic()
+    def _waited_for_hook(self) -> bool:
+        """The hook runs before any kill. The job may move meanwhile, so it is then looked at again."""
+        is_running = bool(self.hook.pids)
         self.hook.finish(self.agents.refresh)
-        return time.monotonic() - began < 3.0
+        return is_running
 
     def _kill(self) -> int:
         assert self.monitor.state.reported is not None

@@ -29,14 +29,17 @@ class Picture(NamedTuple):
     """Seconds for which each (process, thread, mark) has stood."""
     dead: int = 0
     timeout: float | None = None
+    silent: int = 0
+    """Agents that have stopped answering."""
 
     @classmethod
-    def of(cls, heartbeats: Iterable[tuple[str, Heartbeat]]) -> "Picture":
+    def of(cls, heartbeats: Iterable[tuple[str, Heartbeat]], silent: int = 0) -> "Picture":
         beats = list(heartbeats)
         return cls(
             {(f"{node}/{p.process}", p.thread, p.mark): p.quiet for node, beat in beats for p in beat.quiet},
             sum(beat.ranks - beat.alive for _, beat in beats),
             min((beat.timeout for _, beat in beats if beat.timeout), default=None),
+            silent,
         )
 
 
@@ -45,6 +48,7 @@ class State:
     seen: frozenset[tuple[str, int, int]] = frozenset()
     """The threads that were quiet at the last look."""
     dead: int = 0
+    silent: int = 0
     look_at: float | None = None
     paused: float = 0.0
     paused_at: float = 0.0
@@ -88,6 +92,8 @@ def reason_to_look(policy: Policy, state: State, picture: Picture, now: float) -
         return "a quiet thread has moved"
     if quiet and picture.dead != state.dead:
         return "a rank has died"
+    if picture.silent != state.silent:
+        return "a node has fallen silent, or answers again"
     if state.kill_at is not None and now >= state.kill_at:
         return "the deadline has come"
     if quiet and state.look_at is not None and now >= state.look_at:
@@ -107,6 +113,7 @@ def after_look(policy: Policy, state: State, picture: Picture, found: Assessment
         state,
         seen=quiet,
         dead=picture.dead,
+        silent=picture.silent,
         # A look takes over a second, and measures at its end.
         look_at=now + max(0.0, min(recheck, recheck if found.due_in is None else found.due_in - 1.0)),
         paused=found.paused,

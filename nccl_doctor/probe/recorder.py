@@ -11,6 +11,7 @@ import weakref
 from typing import Any
 
 from . import layout, node
+from .guard import safely
 from .journal import Journal
 from .paths import Paths, describe_error
 from .ring import Record, Ring
@@ -32,7 +33,7 @@ class ThreadState(threading.local):
 class Recorder:
     def __init__(self, local: str) -> None:
         self.local = local
-        self.stem = os.path.join(local, f"{os.getpid()}-{time.monotonic_ns()}")
+        self.stem = os.path.join(local, f"{os.getpid()}-{time.monotonic_ns()}-{safely(_born) or 0}")
         self.journal = Journal(self.stem)
         self.paths = Paths(self.journal, os.path.dirname(sys.modules["torch"].__file__ or ""))
         self.lock = threading.RLock()
@@ -98,6 +99,12 @@ class Recorder:
     def number_error(self, error: BaseException) -> int:
         chain = describe_error(error)
         return self.journal.number("error", repr(chain), chain, 1000)
+
+
+def _born() -> int:
+    """With the pid, this tells the process from any that has the pid later."""
+    with open("/proc/self/stat", "rb") as file:
+        return int(file.read().rpartition(b")")[2].split()[19])
 
 
 current: Recorder | None = None

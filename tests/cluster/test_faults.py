@@ -124,7 +124,7 @@ def test_clocks_that_are_minutes_apart_change_nothing(lab, shift):
     ahead = "node2" if shift == "+600" else "node1"
     skewed.write_text(
         f'#!/bin/sh\n[ $(hostname) = {ahead} ] && set -- unshare --time --fork --monotonic 600 --boottime 600 "$@"\n'
-        f'[ $(hostname) = node2 ] && set -- faketime --exclude-monotonic -f {shift} "$@"\nexec "$@"\n'
+        f'[ $(hostname) = node2 ] && set -- faketime -f {shift} "$@"\nexec "$@"\n'
     )
     skewed.chmod(0o755)
     body = """

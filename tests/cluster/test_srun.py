@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -212,7 +211,6 @@ def test_a_run_directory_that_no_node_sees_is_pointed_out(lab, tmp_path_factory)
     run = lab.start("nccl-doctor", "run", "--run-dir", elsewhere, "--", *command)
     run.until_said("give --run-dir on a shared file system")
     assert "nothing is watched" in run.output
-    shutil.rmtree(elsewhere / "probe")
 
 
 def test_a_run_directory_that_one_node_sees_is_pointed_out_and_no_unseen_rank_is_blamed(lab):
