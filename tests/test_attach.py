@@ -91,6 +91,20 @@ def test_any_ranks_pid_will_do_and_the_job_goes_on_and_no_secret_is_stored(bare,
     assert job.wait() == 0
 
 
+def test_uneven_batches_under_ddp(bare, tmp_path):
+    body = """
+        rank, _ = start()
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+        for step in range(8 if rank == 2 else 4):
+            if step == 3:
+                print("ready", flush=True)
+            model(torch.ones(2)).sum().backward()
+        dist.barrier()
+    """
+    job = bare(forked(3, write_script(tmp_path, body)), ready=3)
+    assert gist(verdict_on(tmp_path, job.process.pid)) == ("uneven-steps", [2], [])
+
+
 def test_a_rank_that_has_not_joined(bare, tmp_path):
     body = """
         print("ready", flush=True)
@@ -106,6 +120,7 @@ def test_the_jobs_dumps_decide_what_its_stacks_cannot(bare, tmp_path):
     body = """
         rank, _ = start()
         first, second = dist.new_group(), dist.new_group()
+        dist.barrier(first), dist.barrier(second)
         work = dist.all_reduce(torch.ones(1), group=second if rank == 1 else first, async_op=True)
         with open(os.environ["TORCH_FR_DUMP_TEMP_FILE"] + str(rank), "wb") as file:
             file.write(torch._C._distributed_c10d._dump_fr_trace())

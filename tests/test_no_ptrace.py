@@ -38,7 +38,8 @@ def test_the_jobs_own_faulthandler_timer_and_its_forks_are_left_alone(unprivileg
     body = """
         rank, _ = start()
         if (child := os.fork()) == 0:
-            sys.exit(3)  # It would wait here for ever if it had been forked with the timer set.
+            cancel_dump_traceback_later()  # As at exit. Forked with the timer set, it would wait here for ever.
+            os._exit(3)
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
         with open("mine", "w") as file:
             dump_traceback_later(2, file=file)
@@ -46,7 +47,9 @@ def test_the_jobs_own_faulthandler_timer_and_its_forks_are_left_alone(unprivileg
                 time.sleep(0.1)
     """
     script = write_script(tmp_path, body)
-    script.write_text("from faulthandler import dump_traceback_later\n" + script.read_text())
+    script.write_text(
+        "from faulthandler import cancel_dump_traceback_later, dump_traceback_later\n" + script.read_text()
+    )
     run = unprivileged(torchrun(1, script))
     assert run.wait() == 0, run.stderr
     assert "train.py" in (tmp_path / "mine").read_text()

@@ -11,6 +11,10 @@ from .setup import CREATION_FIX
 from .stacks import loops, place
 
 IN_ORDER = "Make every member call the same collectives in order: look for a branch on rank or on local data."
+SAME_STEPS = (
+    "Run the same steps on every rank: decide to skip or stop together (all_reduce the flag), "
+    "or wrap a DDP loop in model.join()."
+)
 
 
 class Explanation:
@@ -215,10 +219,7 @@ class Explanation:
         if self._uneven is not None:
             if len(set(steps.loader_lengths(self._graph, self._conflict).values())) > 1:
                 return "Give every rank the same number of batches, or wrap the loop in model.join()."
-            return (
-                "Run the same steps on every rank: decide to skip or stop together (all_reduce the flag), "
-                "or wrap a DDP loop in model.join()."
-            )
+            return SAME_STEPS
         if self._differing():
             return f"Use the same {self._differing()} on both sides" + (
                 ": pad, or exchange sizes first." if self._differing() == "shape" else "."

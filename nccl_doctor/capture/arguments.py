@@ -9,6 +9,7 @@ Thread = dict[str, Any]
 
 _NUMBER = re.compile(r"-?\d{1,18}")
 _SIMPLE = re.compile(r"-?[\d.e+-]+|True|False")
+_LONG = 120  # py-spy cuts values short.
 _PEERS = {"send": "dst", "recv": "src", "broadcast": "src", "reduce": "dst", "gather": "dst", "scatter": "src"}
 
 
@@ -22,19 +23,29 @@ def _number(text: str | None) -> int | None:
 
 def call(thread: Thread) -> dict[str, Any] | None:
     """A `model.Arguments`: the outermost function of torch.distributed that the thread is in."""
-    inside = [
-        f for f in thread["frames"] if f["filename"].endswith("distributed_c10d.py") and "wrapper" not in f["name"]
-    ]
+    frames = thread["frames"]
+    inside = [at for at, f in enumerate(frames) if f["filename"].endswith("distributed_c10d.py") and _is_own(f)]
     if not inside:
         return None
-    name, values = inside[-1]["name"], _values(inside[-1])
+    name, values = frames[inside[-1]]["name"], _values(frames[inside[-1]])
+    on_world = values.get("group") == "None" or any(map(_names_no_group, frames[inside[-1] + 1 :][:1]))
     # `src` and `dst` are global ranks. `group_src` and `group_dst` are so only on the world.
-    on_world = values.get("group") == "None"
     argument = _PEERS.get(name.removesuffix("_object_list").removesuffix("_object"), "")
     peer = _number(values.get(argument))
     if peer is None and on_world:
         peer = _number(values.get(f"group_{argument}"))
     return {"name": name, "peer": peer, "on_world": on_world}
+
+
+def _is_own(frame: dict[str, Any]) -> bool:
+    return not frame["name"].endswith("wrapper")
+
+
+def _names_no_group(caller: dict[str, Any]) -> bool:
+    """A function replaces its `group` of None by the world. Torch's wrapper around it still has what was given."""
+    given = [_values(caller).get(name, "...") for name in ("args", "kwargs")]
+    is_whole = all("..." not in text and len(text) < _LONG for text in given)
+    return caller["filename"].endswith("c10d_logger.py") and is_whole and "Group" not in "".join(given)
 
 
 def hints(thread: Thread) -> dict[str, int]:

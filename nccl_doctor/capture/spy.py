@@ -85,4 +85,6 @@ def threads(program: str | None, pid: int, *options: str) -> list[dict[str, Any]
             return [thread for thread in json.loads(output) if thread["thread_name"] != "nccl-doctor"]
         except (ValueError, KeyError, TypeError):
             reason = errors.decode(errors="replace").strip().partition("\n")[0]
+            if "permission denied" in reason.lower():
+                raise SpyError("permission denied") from None
     raise SpyError(reason or "it gave no stacks")

@@ -128,6 +128,7 @@ def _add_samples(job: Job, found: Found, inspections: list[Inspection]) -> None:
         process = by_pid.get((inspection.host.partition(".")[0], inspected.pid))
         if process is None:
             continue
+        process.cited = process.cited if process.cited and process.cited.line != 0 else None
         table = frames[id(inspection)]
         process.samples = samples_of(inspected.samples, table, calls=AFTER_ALL_CALLS)
         process.workers = [

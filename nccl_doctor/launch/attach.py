@@ -115,6 +115,14 @@ def _in_step(job: str, nodes: int, sampling: Sampling) -> tuple[list[Record], st
     return [json.loads(data) for data in messages.values() if data], said
 
 
+def _place(folder: Path, original: Path) -> Path:
+    """Under as little of its own path as says whose it is. In torchrun's log directories that takes three folders."""
+    parts = [part for part in original.parts if part not in ("/", "..")]
+    least = 4 if original.name in ("stdout.log", "stderr.log", "stdout", "stderr") else 1
+    paths = [folder.joinpath(*parts[-count:]) for count in range(min(least, len(parts)), len(parts) + 1)]
+    return next((path for path in paths if not path.exists()), paths[-1])
+
+
 def _store(run: RunDir, records: list[Record]) -> None:
     stored: set[str] = set()
     for record in records:
@@ -124,7 +132,7 @@ def _store(run: RunDir, records: list[Record]) -> None:
             key = f"{name} {hash(data[:4096])}"  # Several nodes may see one file.
             if key not in stored:
                 stored.add(key)
-                path = node.logs / os.path.normpath(f"/{name}").lstrip("/")
+                path = _place(node.logs, Path(name))
                 path.parent.mkdir(0o700, parents=True, exist_ok=True)
                 with open(path, "wb", opener=runfiles.private) as file:
                     file.write(data)

@@ -48,7 +48,7 @@ class Result(NamedTuple):
 def check(python: str | None, directory: Path | None) -> list[Result]:
     if sys.platform != "linux":
         raise DoctorError("`run` and `attach` need Linux. `analyze` works anywhere.")
-    interpreter = shutil.which(python) if python else _job_python()
+    interpreter = _job_python() if not python else python if os.path.isfile(python) else shutil.which(python)
     if interpreter is None:
         raise DoctorError(f"cannot run {python}: command not found")
     works, text = shared_directory(directory or workspace.DEFAULT_PARENT, os.environ)  # First: nodes meet for it.

@@ -10,7 +10,9 @@ from .lab import KILL, ONE_PER_NODE, SOON, TRAINS, TWO_BY_TWO, gist, read_verdic
 SLEEPS = """
     rank, _ = start()
     dist.barrier()
-    time.sleep(1000) if rank == 1 else dist.barrier()
+    if rank == 1:
+        time.sleep(1000)
+    dist.barrier()
 """
 
 

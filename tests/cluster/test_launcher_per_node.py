@@ -1,6 +1,7 @@
 """A launcher on each node, with and without a directory that they share."""
 
 import json
+import signal
 
 import pytest
 
@@ -81,14 +82,15 @@ def test_another_launcher_takes_over_when_rank_0s_node_freezes(lab):
     assert second.wait() == 124, second.output
     assert gist(read_verdict(only_run(lab))) == ("rank-frozen", [0], [], ["node1"])
     lab.do("thaw", "node1")
-    first.wait()
+    first.process.send_signal(signal.SIGCONT)  # nsenter stops when its child does.
+    assert first.wait() == 124
     assert gist(read_verdict(only_run(lab))) == ("rank-frozen", [0], [], ["node1"])
 
 
 @pytest.mark.parametrize(
     ("scenario", "kind", "culprit", "line"),
     [
-        ("different_op", "collective-mismatch", 3, "dist.barrier()"),
+        ("different_op", "collective-mismatch", 3, "dist.broadcast(value, src=0)"),
         ("mesh_stall", "missing-rank", 3, "time.sleep(3600)"),
         ("early_exit", "rank-died", 3, "sys.exit(0)"),
     ],

@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 
 from ...model import Finding, Frame, Kind, Process, name_ranks
 from .. import words
-from ..explain import IN_ORDER
+from ..explain import IN_ORDER, SAME_STEPS
 from ..fates import Fate
 from ..graph import Graph
 from ..root import Root, sites
-from ..stacks import View, distributed_call, is_in_backward, place, stack_of, worker_place
+from ..stacks import View, distributed_call, is_in_backward, loops, place, stack_of, worker_place
 
 _AWAITS_DEVICE = re.compile(
     r"synchronize|_engine_run_backward|backward|block_until_ready|wait_tensor|_tensor_str|__(repr|format)__"
@@ -141,11 +141,15 @@ def _mismatch(graph: Graph, spots: dict[int, Spot], calls: Counter[str], everyon
     odd = {rank for rank, spot in spots.items() if spot.call not in ("", usual)}
     # With more ranks on each side, they may be in different groups, and wait for a third party.
     sure = everyone and len(odd) == 1 and count == len(spots) - 1 > 1
-    if "backward" in calls and not graph.has_timeout:  # Blocked in its launch queue, a host can be behind the others.
+    # Blocked in its launch queue, a host can be behind the others. One that sleeps through several samples is not.
+    sleeps = graph.job.attached and not any(_spins(graph, rank) for rank in odd)
+    if "backward" in calls and not graph.has_timeout and not sleeps:
         sure = sure and usual == "backward" and "barrier" in calls
     suspects = odd if len(odd) < count else {rank for rank, spot in spots.items() if spot.call}
+    in_loop = {(spot.call == "backward", bool(loops(View(graph.processes[r]).frames))) for r, spot in spots.items()}
+    is_uneven = sleeps and in_loop == {(True, True), (False, False)}
     finding = Finding(
-        "group-order" if "new_group" in calls else "collective-mismatch",
+        "group-order" if "new_group" in calls else "uneven-steps" if is_uneven else "collective-mismatch",
         "likely" if sure else "unknown",
         f"Stall: {words.who(odd, graph.processes)} called {spots[min(odd)].call} where the others called {usual}."
         if sure
@@ -153,8 +157,9 @@ def _mismatch(graph: Graph, spots: dict[int, Spot], calls: Counter[str], everyon
         sorted(odd) if sure else [],
         [] if sure else sorted(suspects),
         "code",
-        where(spots) + " Stacks do not show on which group a call is.",
-        IN_ORDER,
+        where(spots)
+        + (" One side has left the training loop." if is_uneven else " Stacks do not show on which group a call is."),
+        SAME_STEPS if is_uneven else IN_ORDER,
     )
     return Root(finding)
 

@@ -184,7 +184,7 @@ def nothing_shows(graph: Graph) -> Finding:
     elif len(_halted(graph)) == len(sampled):
         summary = "The job is suspended: every rank is stopped."
     elif any(spot.state == "waiting" for spot in spots_of(graph).values()):
-        summary = f"Stall: {name_ranks(sampled)} did not get on during the samples, and no rank stands out."
+        summary = f"Stall: {name_ranks(sampled)} did not move between the samples, and no rank stands out."
     else:
         summary = "No rank was seen waiting for another, and none was seen to communicate."
     hidden = graph.job.hidden
