@@ -23,6 +23,7 @@ class RunDir:
         self.request = path / "request.json"
         self.probe = path / "probe"
         self.spy = self.probe / "py-spy"
+        self.reached = self.probe / "reached"
         self.dumps = path / "dumps"
         self.nodes = path / "nodes"
 

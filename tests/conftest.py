@@ -28,8 +28,8 @@ def runs():
 def doctor(runs, tmp_path):
     """Starts `nccl-doctor run`."""
 
-    def start(command, *flags, **options):
-        runs.append(Run(tmp_path, command, flags, **options))
+    def start(command, *flags, directory=tmp_path, **options):
+        runs.append(Run(directory, command, flags, **options))
         return runs[-1]
 
     return start

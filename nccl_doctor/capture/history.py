@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 CALLS_PER_JOB = 400_000
 LEAST = 16
+USUAL_RUN_AHEAD, MAX_RUN_AHEAD = 64, 512
 
 
 class RawCall(NamedTuple):
@@ -51,12 +52,12 @@ def shortened(
         kept.setdefault((*communicator, *(signature[k] for k in ("name", "peer", "lane") if is_p2p)), call)
         if call.state in ("called", "failed") or call.wait in ("blocked", "polled"):
             kept[call.position,] = call
-        # On NCCL the host runs ahead, and the status names only the work that finished last.
-        if communicator[1] == "nccl" and communicator in completed and communicator not in finished:
-            if call.ticket and call.ticket == completed[communicator]:
-                finished.add(communicator)
+        # On NCCL the host runs ahead. The status gives one number, which may be a collective's or a message's.
+        if communicator[1] == "nccl" and (*communicator, is_p2p) not in finished:
+            if 0 < call.ticket <= completed.get(communicator, 0):
+                finished.add((*communicator, is_p2p))
                 kept[call.position,] = call
-            else:
+            elif len(calls) - at <= (MAX_RUN_AHEAD if communicator in completed else USUAL_RUN_AHEAD):
                 start = at
     start = max(0, start - keep)
     return sorted({*calls[start:], *kept.values()})

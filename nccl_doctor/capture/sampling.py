@@ -10,9 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 from ..probe import layout
-from . import spy
+from . import procs, spy
 from .probed import Probed
-from .procs import proc_stat
 
 _THREAD = re.compile(r"^Thread 0x([0-9a-f]+) .*\n((?:  .*\n)*)", re.MULTILINE)
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
@@ -43,13 +42,15 @@ class Sampler:
         return {pid: sample for pid, future in futures.items() if (sample := future.result())}
 
     def _sample(self, pid: int, probed: Probed | None) -> RawSample | None:
-        stat = proc_stat(pid)
+        stat = procs.proc_stat(pid)
         if stat is None or stat.state in "ZX":
             return None
         taken, calls = time.monotonic(), probed.calls if probed else 0
         try:
             stacks = spy.dump(self._spy, pid)
         except spy.SpyError as error:
+            if stat.state != "D" and not procs.arguments(pid):  # It is dying, and its last sample says more.
+                return None
             stacks = []
             if probed is not None and probed.alive:
                 stacks = _published(probed) if probed.is_responsive else _held(probed, stat.state)

@@ -42,12 +42,16 @@ class Agents:
         """The latest that called for snapshots."""
 
     @property
+    def _count(self) -> int:
+        return max(len(self._nodes), self._lead.request.nodes)
+
+    @property
     def slowdown(self) -> float:
-        return slowdown(len(self._nodes))
+        return slowdown(self._count)
 
     def refresh(self, everything: bool = False) -> None:
         """Reads as many heartbeats as are due. A launcher that does not lead reads only its own node's."""
-        self._lead.refresh(len(self._nodes))
+        self._lead.refresh(self._count)
         share = (time.monotonic() - self._read_at) / (SWEEP * self.slowdown)
         count = min(int(share * len(self._nodes)), len(self._nodes))
         if not count and not everything:
@@ -75,7 +79,7 @@ class Agents:
 
     @property
     def _gone_after(self) -> float:
-        return MISSED_BEATS * pace(len(self._nodes), False).beat
+        return MISSED_BEATS * pace(self._count, False).beat
 
     def _open(self) -> list[tuple[_Node, Heartbeat]]:
         return [(node, node.beat) for node in self._nodes.values() if node.beat is not None and not node.beat.closed]
@@ -119,7 +123,7 @@ class Agents:
         if action in ("look", "glance"):
             self.request, self._asked_at = number, time.monotonic()
         # An agent whose ranks have ended, or that missed the last request, has probably been ended with its step.
-        doubtful_until = time.monotonic() + 2 * pace(len(self._nodes), False).poll + 0.5
+        doubtful_until = time.monotonic() + 2 * pace(self._count, False).poll + 0.5
 
         def is_awaited(beat: Heartbeat) -> bool:
             is_doubtful = not beat.members if number == self.request else beat.answered < self.request
@@ -133,7 +137,7 @@ class Agents:
         return self._wait(lambda beat: beat.answered >= self._lead.request.number, timeout, give_up)
 
     def _wait(self, is_awaited: Callable[[Heartbeat], bool], timeout: float, give_up: Callable[[], bool]) -> bool:
-        deadline = time.monotonic() + timeout + 2 * pace(len(self._nodes), False).poll
+        deadline = time.monotonic() + timeout + 2 * pace(self._count, False).poll
         self.refresh(everything=True)
         while True:
             pending = [node for node, beat in self._present() if is_awaited(beat)]
@@ -148,7 +152,7 @@ class Agents:
 
     def unheard(self) -> dict[str, tuple[float, float]]:
         """As `Outcome.unheard`: the agents that have given no sign since the latest request."""
-        usual, found = pace(len(self._nodes), False), {}
+        usual, found = pace(self._count, False), {}
         for node in self._nodes.values():
             if node.beat and node.beat.answered < self.request and node.heard_at <= self._asked_at + usual.poll:
                 seconds = self._asked_at - node.heard_at

@@ -1,5 +1,6 @@
 """Turns the agents' answers into an assessment, and keeps the record of it."""
 
+import secrets
 import time
 
 import msgspec
@@ -22,6 +23,7 @@ class Examiner:
     def __init__(self, run: RunDir, console: Console) -> None:
         self._run = run
         self._console = console
+        self._writer = f".{secrets.token_hex(4)}"
         self._part: Part | None = None
         self._is_partial = False
         self.outcome: Outcome | None = None
@@ -49,9 +51,9 @@ class Examiner:
     def save(self, outcome: Outcome, verdict: Verdict | None = None) -> None:
         self.outcome = replace(outcome, partial=self._is_partial)
         try:
-            rundir.write(self._run.outcome, self.outcome)
+            rundir.write(self._run.outcome, self.outcome, writer=self._writer)
             if verdict is not None:
-                rundir.write(self._run.verdict, verdict, indent=2)
+                rundir.write(self._run.verdict, verdict, indent=2, writer=self._writer)
         except OSError as error:
             self._console.say_once(f"cannot write to {self._run.path}: {error.strerror}")
 

@@ -4,6 +4,9 @@ import os
 import re
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import psutil
 
 from ..capture.unprobed import isolating_option
 from ..model import name_hosts, name_ranks
@@ -12,7 +15,7 @@ from ..runfiles import RunDir
 from . import cluster
 from .console import Console, shown
 
-EXPECTED_REMOTELY, EXPECTED_LOCALLY, JOIN_WITHIN = 15.0, 60.0, 180.0
+EXPECTED_REMOTELY, EXPECTED_LOCALLY, JOIN_WITHIN = 10.0, 90.0, 300.0
 SETTLE = 3.0
 _EXPORT = "Give srun --export=ALL, or add PYTHONPATH to its list."
 _KEEP = "Extend the variable instead: PYTHONPATH=yours:$PYTHONPATH."
@@ -47,13 +50,22 @@ def foreseen(command: Sequence[str], environment: Mapping[str, str]) -> list[str
     return [f"the probe will not reach the ranks: {reason}" for reason in dict.fromkeys(found)]
 
 
+def _is_queued() -> bool:
+    """srun and salloc have no child until they have been given nodes."""
+    with suppress(psutil.Error):
+        waiting = (p for p in psutil.Process().children(recursive=True) if p.name() in ("srun", "salloc"))
+        return any(not p.children() and p.parent().name() != "srun" for p in waiting)  # type: ignore[union-attr]
+    return False
+
+
 class Reach:
     def __init__(self, run: RunDir, command: Sequence[str], peer: bool, console: Console) -> None:
         self._run = run
         self._peer = peer
         self._console = console
         self._is_remote = cluster.starts_remotely(cluster.words_of(command))
-        self._started = time.monotonic()
+        self._started = self._placed_at = self._checked_at = time.monotonic()
+        self._is_placed = False
         self._incomplete_since: float | None = None
         self._is_explained = self._has_complained = self._is_settled = False
         for warning in foreseen(command, os.environ):
@@ -81,19 +93,22 @@ class Reach:
                 self._console.say(self._partial(beats))
 
     def _check_start(self, beats: list[Heartbeat]) -> None:
-        waited = time.monotonic() - self._started
-        limit = EXPECTED_REMOTELY if self._is_remote else EXPECTED_LOCALLY
-        if self._is_explained:
+        now = time.monotonic()
+        if self._is_explained or now - self._checked_at < 1.0:
             return
-        if waited > limit and not any(beat.probed for beat in beats):
+        self._checked_at = now
+        if self._is_remote and now - self._started < JOIN_WITHIN and not self._is_placed:
+            self._is_placed, self._placed_at = not _is_queued(), now
+        limit = EXPECTED_REMOTELY if self._is_remote and not self._run.reached.exists() else EXPECTED_LOCALLY
+        if now - self._placed_at > limit and not self._has_complained and not any(beat.probed for beat in beats):
             causes = "that no script overwrites PYTHONPATH"
             if self._is_remote:
                 causes = f"that all nodes and containers see {self._run.path} (if not, {self._remedy()}), and {causes}"
             self._complain(
-                f"no rank has reported in {limit:.0f} s, so nothing is watched yet. If the job is past `import torch`, "
+                f"no rank has reported in {limit:.0f} s, so nothing is watched yet. If the job is under way, "
                 f"the probe has not reached it. Check {causes}. `nccl-doctor check` tests this."
             )
-        elif waited > JOIN_WITHIN:
+        elif now - self._placed_at > JOIN_WITHIN:
             self._complain(f"no process has called init_process_group in {JOIN_WITHIN:.0f} s, so no rank is watched.")
 
     def _remedy(self) -> str:

@@ -59,6 +59,17 @@ class _NcclDoctorFinder:
         return None
 
 
+def _say_reached() -> None:
+    """Importing torch can take minutes on a cluster, which the launcher must tell from a probe that never came."""
+    if "SLURM_STEP_ID" in os.environ or "OMPI_COMM_WORLD_RANK" in os.environ:
+        path = os.path.join(_HERE, "reached")
+        try:
+            if not os.path.exists(path):
+                os.mkdir(path)
+        except OSError:
+            pass
+
+
 def _note_use_of_timer() -> None:
     """A job may set faulthandler's one timer before it imports torch. The probe must then leave it alone."""
     import faulthandler
@@ -88,4 +99,5 @@ if __name__ == "sitecustomize":
     if not any(type(f).__name__ == "_NcclDoctorFinder" for f in sys.meta_path):
         sys.meta_path.insert(0, _NcclDoctorFinder())  # type: ignore[arg-type]
         _note_use_of_timer()
+        _say_reached()
     _run_shadowed()

@@ -22,7 +22,7 @@ def attach(lab, job):
     run = lab.start("nccl-doctor", "attach", "--job", job, "--run-dir", lab.run, "--json")
     status = run.wait()
     assert status in (0, 1), run.output
-    assert json.loads(run.output) == lab.verdict == json.loads(analyze(lab.run, "--json", "--attempt", "1").stdout)
+    assert json.loads(run.output) == lab.verdict == json.loads(analyze(lab.run, "--json").stdout)
     return status, lab.verdict
 
 

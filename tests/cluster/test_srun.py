@@ -56,13 +56,9 @@ def test_two_healthy_steps_in_a_row_are_healthy_and_nothing_is_said(lab, cgroups
     step = " ".join([*ONE_PER_NODE, *epilog(lab, cgroups), "python", str(script)])
     run = lab.doctor([], "sh", "-c", f"{step} && {step}")
     assert (run.wait(), lab.verdict["kind"]) == (0, "healthy"), run.output
-    assert "Verdict" not in run.output
+    assert "nccl-doctor" not in run.output
     assert analyze(lab.run).returncode == 0
     if not cgroups:
-        assert [line for line in run.output.splitlines() if "nccl-doctor" in line and "yet" not in line] in (
-            [],
-            ["nccl-doctor: all ranks are watched now."],
-        )
         lab.wait_until_idle()
 
 
