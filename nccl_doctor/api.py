@@ -34,6 +34,11 @@ def analyze(
     if world_size is not None and not 1 <= world_size <= MAX_RANKS:
         raise DoctorError(f"the world size must be from 1 to {MAX_RANKS:,}, not {world_size}")
     candidates, notes = gather(given, world_size, progress)
+    if attempt is not None and len(candidates) == 1:
+        jobs = candidates[0].jobs()
+        if 1 <= attempt <= max(job.attempt for job in jobs):
+            restart = assess_all(jobs, attempt).verdict
+            return replace(restart, notes=[*restart.notes, *notes])
     if attempt is not None and not 1 <= attempt <= len(candidates):
         names = "; ".join(f"{number}: {candidate.name}" for number, candidate in enumerate(candidates[:10], 1))
         raise DoctorError(f"there is no attempt {attempt}. The evidence holds {len(candidates)} ({names})")
@@ -46,7 +51,7 @@ def analyze(
         Attempt(at + 1, candidates[at].name, *_gist(result), at == chosen)
         for at, result in enumerate(results if len(results) > 1 else [])
     ]
-    return replace(verdict, notes=[*verdict.notes, *notes], attempts=listed)
+    return replace(verdict, notes=[*verdict.notes, *notes], attempts=listed or verdict.attempts)
 
 
 def analyze_run(run: RunDir) -> Verdict:

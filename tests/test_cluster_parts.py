@@ -1,5 +1,6 @@
 """The parts of watching a cluster that need no cluster. tests/cluster has those that do."""
 
+import fcntl
 import json
 import os
 import random
@@ -10,7 +11,7 @@ import sys
 import pytest
 
 from nccl_doctor import packets
-from nccl_doctor.capture import history, sockets
+from nccl_doctor.capture import debris, history, sockets
 from nccl_doctor.capture.history import RawCall
 from nccl_doctor.launch.cluster import Role, identify
 from nccl_doctor.launch.reach import foreseen
@@ -139,6 +140,19 @@ def test_packets_survive_prefixes_and_any_order_and_a_lost_one_is_noticed():
     found = packets.find("\n".join(f"3: {line}\r" for line in reversed(packets.pack(data))))
     assert list(packets.unpack(found).values()) == [data]
     assert list(packets.unpack(found[:1] + found[2:]).values()) == [None]
+
+
+def test_an_agent_clears_away_only_what_a_killed_one_left_long_ago(tmp_path):
+    names = {"left": "a" * 12 + ".k", "in use": "b" * 12 + ".k", "recent": "c" * 12 + ".k", "theirs": "d" * 12 + ".x"}
+    paths = {what: tmp_path / f"nccl-doctor-{name}" for what, name in names.items()}
+    for what, path in paths.items():
+        path.mkdir()
+        (path / "agent.lock").touch()
+        os.utime(path, None if what == "recent" else (0, 0))
+    with open(paths["in use"] / "agent.lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        debris.sweep(tmp_path / "nccl-doctor-eeeeeeeeeeee.k")
+    assert [what for what, path in paths.items() if not path.exists()] == ["left"]
 
 
 def verdict_of(*paths):

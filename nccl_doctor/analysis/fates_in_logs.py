@@ -1,6 +1,7 @@
 """What became of each process of a job that was not watched. Logs give the order of events, and few times."""
 
 import signal
+from collections import Counter
 
 from ..model import Event, Job, Process
 from . import failures
@@ -22,9 +23,10 @@ def standings_in_logs(job: Job) -> dict[int, Standing]:
         report.topic in ("mismatch", "link") for report in job.reports
     )
     cancelled = any(report.topic in ("cancelled", "node") for report in job.reports)
+    counts = Counter(statuses[rank] for rank in mute)
     for rank in mute:
         status = statuses[rank]
-        alike = sum(statuses[other] == status for other in mute) if len(mute) <= 1024 else len(mute)
+        alike = counts[status]
         if status in _SIGNALS_OF_LAUNCHERS and alike * 2 > job.world_size > 1 and (alike > 1 or cancelled):
             found[rank] = Standing(Fate.ENDED)
         elif status > 0 and (alike > 1 or explained or unattributed or not needed):

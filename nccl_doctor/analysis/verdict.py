@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from ..model import NOTICEABLE, Assessment, Finding, Job, Kind, Verdict, name_ranks
+from ..model import NOTICEABLE, Assessment, Attempt, Finding, Job, Kind, Verdict, name_ranks
 from . import deaths, nodes, postmortem, setup, unexplained, words
 from .absences import absences
 from .citations import cited
@@ -21,21 +21,45 @@ PRECEDENCE: tuple[Kind, ...] = (
 )  # fmt: skip
 
 
-def assess_all(jobs: list[Job]) -> Assessment:
-    """The assessment of a command that may have started several worlds, given oldest first."""
-    outcome = jobs[-1].outcome
-    if outcome.state == "running":
-        jobs = [job for job in jobs if job.silent_nodes or any(p.ending is None for p in job.processes)] or [
-            Job(0, [], outcome=outcome, gatherings=jobs[-1].gatherings, hosts=jobs[-1].hosts)
+def assess_all(jobs: list[Job], attempt: int | None = None) -> Assessment:
+    """The assessment of a command that may have started several worlds, given oldest first.
+
+    `attempt` chooses one of those that torchrun started one after another.
+    """
+    restarts = [job for job in jobs if job.attempt]
+    for job in restarts[:-1]:
+        job.outcome = replace(job.outcome, state="exited", status=1)
+    candidates = [restarts[attempt - 1]] if attempt else _current(jobs)
+    found = {job: assess(job) for job in reversed(candidates)}
+
+    def rank(job: Job) -> tuple[bool, ...]:
+        return found[job].verdict.kind == "healthy", found[job].silent, found[job].verdict.kind == "inconclusive"
+
+    chosen = min(found, key=rank)
+    verdict = found[chosen].verdict
+    if chosen.attempt:
+        verdicts = {job: (found.get(job) or assess(job)).verdict for job in restarts}
+        listed = [
+            Attempt(job.attempt, f"torchrun's start {job.attempt}", own.kind, own.summary, job is chosen)
+            for job, own in verdicts.items()
         ]
-    elif outcome.state == "exited" and outcome.status == 0:
-        # An attempt that failed was made good by a later one. Helpers with a world of one do not count.
+        verdict = replace(verdict, attempts=listed)
+    due = [a.due_in for a in found.values() if a.due_in is not None]
+    return replace(found[chosen], verdict=verdict, due_in=min(due, default=None))
+
+
+def _current(jobs: list[Job]) -> list[Job]:
+    """An attempt that failed is made good by a later one that runs, finishes well, or is interrupted."""
+    last = jobs[-1]
+    outcome, attempts = last.outcome, max(job.attempt for job in jobs)
+    if outcome.state == "running":
+        living = [job for job in jobs if job.silent_nodes or any(p.ending is None for p in job.processes)]
+        living = [job for job in living if job.attempt in (0, attempts)]
+        return living or [Job(0, [], outcome=outcome, gatherings=last.gatherings, hosts=last.hosts)]
+    if outcome.state == "exited" and outcome.status == 0:  # Helpers with a world of one do not count.
         largest = max(job.world_size for job in jobs)
-        jobs = [next(job for job in reversed(jobs) if job.world_size == largest)]
-    found = [assess(job) for job in reversed(jobs)]
-    worst = min(found, key=lambda a: (a.verdict.kind == "healthy", a.silent, a.verdict.kind == "inconclusive"))
-    due = [a.due_in for a in found if a.due_in is not None]
-    return replace(worst, due_in=min(due, default=None))
+        return [next(job for job in reversed(jobs) if job.world_size == largest)]
+    return [job for job in jobs if outcome.state == "exited" or job.attempt in (0, attempts)]
 
 
 def assess(job: Job) -> Assessment:

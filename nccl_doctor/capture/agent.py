@@ -21,6 +21,7 @@ from ..probe.node import SETTINGS
 from ..runfiles import NodeDir, RunDir
 from ..sources import Sources
 from . import heartbeat, snapshot, sockets, spy, unprobed
+from .debris import sweep
 from .exits import ExitWatch
 from .looks import Looks
 from .nccl_logs import NcclLogs
@@ -252,5 +253,10 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)  # Slurm signals every process of a step. The agent must see them end.
     run, local, *launcher = sys.argv[1:]
-    Agent(RunDir(Path(run)), Path(local), int(launcher[0]) if launcher else None).run()
+    with contextlib.suppress(OSError):
+        sweep(Path(local))
+    try:
+        Agent(RunDir(Path(run)), Path(local), int(launcher[0]) if launcher else None).run()
+    finally:
+        shutil.rmtree(local, ignore_errors=True)
     os._exit(0)  # A sampling thread may be stuck on a process in D state.

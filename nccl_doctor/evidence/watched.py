@@ -33,6 +33,8 @@ def jobs_of(parts: list[Part]) -> list[Job]:
         )
         for world in found
     ] or [Job(0, [], outcome=outcome, notes=notes, hosts=hosts)]  # fmt: skip
+    for number, at in enumerate(_restarts(found), 1):
+        jobs[at].attempt = number
     jobs[-1].gatherings = _gatherings(everyone)
     for node in (node for part in parts for node in part.silent):
         job = next((job for job in reversed(jobs) if job.hidden.issuperset(node.ranks)), None)
@@ -53,6 +55,14 @@ def _everyone(snapshots: list[Snapshot], shared: Shared, notes: list[str]) -> li
         raise DoctorError("; ".join(damaged))
     notes += [f"Skipped: {text}." for text in damaged]
     return everyone
+
+
+def _restarts(found: list[World]) -> list[int]:
+    """The positions of the worlds that the last torchrun started, if there are several."""
+    launchers = [{(s.process.host, s.stored.parent) for s in world.members if s.restart} for world in found]
+    last = next(filter(None, reversed(launchers)), set())
+    same = [at for at, parents in enumerate(launchers) if parents & last]
+    return same if len(same) > 1 else []
 
 
 def _spy_notes(snapshots: list[Snapshot]) -> list[str]:

@@ -51,6 +51,8 @@ class Agents:
 
     def refresh(self, everything: bool = False) -> None:
         """Reads as many heartbeats as are due. A launcher that does not lead reads only its own node's."""
+        if self._own.beat is not None and self._own.beat.members:
+            self._lead.rank = min(self._own.beat.members)
         self._lead.refresh(self._count)
         share = (time.monotonic() - self._read_at) / (SWEEP * self.slowdown)
         count = min(int(share * len(self._nodes)), len(self._nodes))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from .. import rundir
-from ..rundir import Action, Heartbeat, Request
+from ..rundir import Action, Request
 from ..runfiles import NodeDir, RunDir, pace, slowdown
 
 BEAT = 2.0
@@ -18,12 +18,12 @@ SKIP = 1000  # A new leader's requests start past any that its claim may have ov
 class Lead:
     def __init__(self, run: RunDir, node: NodeDir, peer: bool) -> None:
         self._run = run
-        self._node = node
         self._name = node.path.name
         self.peer = peer
         self.request = rundir.read(run.request, Request)
         self._number = 0
-        self._rank: int | None = None
+        self.rank: int | None = None
+        """The lowest of this launcher's own."""
         self._polled_at = -math.inf
         self._changed_at = time.monotonic()
         self._has_resigned = False
@@ -50,7 +50,7 @@ class Lead:
         if self.is_ours:
             if slowdown(nodes) != slow or (self.peer and idle >= BEAT * slow):
                 self._write(nodes=nodes)
-        elif not self.request.leader or idle > LAPSE * slow or _order(self._rank) < _order(self.request.rank):
+        elif not self.request.leader or idle > LAPSE * slow or _order(self.rank) < _order(self.request.rank):
             self._number = self.request.number + SKIP
             self._write(leader=self._name)
 
@@ -72,12 +72,9 @@ class Lead:
             latest = replace(self.request, action="close", leader="")
         if latest is not None and latest != self.request:
             self.request, self._changed_at = latest, time.monotonic()
-        if self._rank is None or time.monotonic() - self._changed_at < 0.01:
-            own = rundir.peek(self._node.heartbeat, Heartbeat)
-            self._rank = min(own.members) if own is not None and own.members else self._rank
 
     def _write(self, **changes: object) -> bool:
-        request = replace(self.request, rank=self._rank, beat=self.request.beat + 1, **changes)
+        request = replace(self.request, rank=self.rank, beat=self.request.beat + 1, **changes)
         with suppress(OSError):
             rundir.write(self._run.request, request, writer=f".{self._name}")
             self.request, self._changed_at = request, time.monotonic()

@@ -315,6 +315,8 @@ class Job(Struct, eq=False):
     """How many processes srun or mpirun started, where each is a rank."""
     hosts: dict[str, str] = {}
     """By name and by address: the hosts with an agent, the launcher's included."""
+    attempt: int = 0
+    """Which of torchrun's attempts, from 1, if it made several."""
     attached: bool = False
     """It was sampled while it ran, with no probe."""
     unanswering: list[str] = []

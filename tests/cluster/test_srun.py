@@ -113,6 +113,9 @@ def test_torchrun_restarts_keep_their_evidence_apart(lab):
     run = lab.doctor([*SOON, *KILL], *ONE_PER_NODE, *torchrun(script, "--max-restarts=3", ranks=1), env=env)
     assert run.wait() == 124, run.output
     assert gist(lab.verdict) == ("missing-rank", [1], [], ["node2"]), run.output
+    assert [attempt["chosen"] for attempt in lab.verdict["attempts"]] == [False, True]
+    first = json.loads(analyze(lab.run, "--json", "--attempt", "1").stdout)
+    assert (gist(first), "the first attempt" in first["summary"]) == (("rank-died", [0], [], ["node1"]), True)
 
 
 def test_mpirun_across_the_nodes(lab):

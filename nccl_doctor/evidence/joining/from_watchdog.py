@@ -208,7 +208,7 @@ class WatchdogReader:
     @cached_property
     def _shared_seq(self) -> int | None:
         """The number under which all who timed out did so. A batch with that number is a collective."""
-        seqs = [other.timeout.seq for other in self._works if other.timeout] if len(self._works) < 4096 else []
+        seqs = [other.timeout.seq for other in self._works if other.timeout]
         return seqs[0] if len(seqs) > 2 and len(set(seqs)) == 1 else None
 
     def _put(self, rank: int, call: Call, seq: int | None, finished: bool, cited: Citation) -> None:
