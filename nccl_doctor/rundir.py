@@ -189,11 +189,11 @@ class StoredJoin(Struct, frozen=True):
 
 
 class StoredGathering(Struct, frozen=True):
-    """torchrun has waited for its other nodes since `time`."""
+    """torchrun waits for its other nodes."""
 
     address: str
     nodes: int
-    time: float
+    node: int | None = None
 
 
 class StoredProcess(Struct, omit_defaults=True):
@@ -250,6 +250,7 @@ class Inspected(Struct):
     """Numbers in its stack that may be its `rank`, its `world_size`, or its place among those `spawned`."""
     moving: bool
     communicating: bool
+    on_cpu: bool = False
     environment: dict[str, str] = {}
     unreached: list[str] = []
     workers: "list[Inspected]" = []
@@ -265,6 +266,8 @@ class Inspection(Struct):
     addresses: list[str] = []
     silent: bool = False
     """The node did not answer."""
+    node: str = ""
+    """Its name in Slurm, if every node of a Slurm job was asked."""
 
 
 class LinkWarning(Struct, frozen=True):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 
@@ -12,11 +13,29 @@ import pytest
 from .harness import DOCTOR, analyze, forked, torchrun, wait_for, write_script
 
 JOINED = """
+    import threading
+    from functools import partial
+    import torch.distributed._functional_collectives as funcol
+
+    def beat(group):
+        while True:
+            dist.barrier(group)
+            time.sleep(0.1)
+
+    def slow():
+        time.sleep(1000)
+
+    class Slow(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x * 2)
+        backward = staticmethod(lambda context, gradient: sum(i * i for i in range(10**12)))
+
     rank, _ = start()
     t = torch.ones(1)
     dist.barrier()
     print("ready", os.getpid(), flush=True)
 """
+BEATS = "threading.Thread(target=beat, args=(dist.new_group(),), daemon=True).start()"
+PAIR = "pair = dist.new_group([1, 2])"
 
 
 def attach(directory, pid, *flags, env=None):
@@ -45,6 +64,27 @@ def gist(verdict):
         ("dist.recv(t, 1) if rank == 0 else time.sleep(1000)", ("missing-rank", [1], []), "recv from rank 1"),
         ("dist.recv(t, 1) if rank == 0 else dist.barrier()", ("p2p-mismatch", [], [0, 1]), "recv from rank 1"),
         ("dist.barrier() if rank else sum(i * i for i in range(10**12))", ("missing-rank", [0], []), "slow"),
+        (f"{BEATS}; dist.recv(t, 1 - rank % 2)", ("p2p-mismatch", [], [0, 1]), "recv from rank 1"),
+        (
+            f"{PAIR}; rank == 2 and dist.all_reduce(t, group=pair); dist.barrier()",
+            ("collective-mismatch", [], [2]),
+            "differ",
+        ),
+        (
+            f"{PAIR}; [slow, partial(dist.barrier, pair), partial(dist.all_reduce, t, group=pair)][rank]()",
+            ("inconclusive", [], [0]),
+            "",
+        ),
+        (
+            "rank == 0 and funcol.all_reduce(t, 'sum', dist.group.WORLD).sum(); dist.barrier()",
+            ("inconclusive", [], []),
+            "",
+        ),
+        (
+            "rank == 1 and Slow.apply(t.requires_grad_()).sum().backward(); dist.barrier()",
+            ("missing-rank", [1], []),
+            "slow",
+        ),
         ("while True: dist.all_reduce(t)", ("healthy", [], []), "moved"),
         ("while True: time.sleep(0.2 * (rank == 1)); dist.all_reduce(t)", ("healthy", [], []), "moved"),
         ("time.sleep(1000)", ("inconclusive", [], []), "No rank was seen waiting"),
@@ -54,7 +94,7 @@ def test_what_stacks_and_their_arguments_show(bare, tmp_path, body, want, says):
     job = bare(forked(3, write_script(tmp_path, f"{JOINED}    {body}\n")), ready=3)
     verdict = verdict_on(tmp_path, job.process.pid)
     assert gist(verdict) == want
-    assert says in verdict["summary"] + verdict["why"]
+    assert says in " ".join([verdict["summary"], verdict["why"], *verdict["notes"]])
     assert json.loads(analyze(tmp_path / "attached", "--json").stdout) == verdict
 
 
@@ -103,6 +143,27 @@ def test_uneven_batches_under_ddp(bare, tmp_path):
     """
     job = bare(forked(3, write_script(tmp_path, body)), ready=3)
     assert gist(verdict_on(tmp_path, job.process.pid)) == ("uneven-steps", [2], [])
+
+
+def test_a_rank_that_has_gone_while_the_others_wait_without_an_error(bare, tmp_path):
+    body = """
+        rank, _ = start()
+        store = dist.FileStore("store", 3)
+        print("ready", os.getpid() if rank == 1 else "", flush=True)
+        if rank != 1:
+            store.wait(["what rank 1 would have written"])
+    """
+    job = bare(torchrun(3, write_script(tmp_path, body)), ready=3)
+    wait_for(lambda: not psutil.pid_exists(int(re.search(r"\d+", job.stdout)[0])))
+    assert gist(verdict_on(tmp_path, job.process.pid)) == ("rank-died", [1], [])
+
+
+def test_two_jobs_below_one_process_are_not_mixed(bare, tmp_path):
+    one = shlex.join(torchrun(1, write_script(tmp_path, JOINED + "    slow()")))
+    job = bare(["sh", "-c", f"{one} & {one}; wait"], ready=2)
+    result = attach(tmp_path, job.process.pid)
+    assert result.returncode == 2
+    assert sorted(re.findall(r"--pid (\d+)", result.stderr)) == sorted(re.findall(r"\d+", job.stdout))
 
 
 def test_a_rank_that_has_not_joined(bare, tmp_path):

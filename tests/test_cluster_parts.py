@@ -31,6 +31,8 @@ POD = {"RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "job-0.ml", "MASTER_PORT":
         ("srun torchrun --nnodes 4 t.py", {"SLURM_JOB_ID": "7", **POD}, Role("slurm-7")),
         ("python train.py", TASK, Role("slurm-7.2", True)),
         ("torchrun --standalone t.py", TASK, Role("slurm-7")),
+        ("torchrun --nproc-per-node 8 t.py $LR", TASK, Role("slurm-7")),
+        ("torchrun $OPTIONS t.py", TASK, Role("slurm-7.2", True)),
         ("python train.py", TASK | {"SLURM_STEP_ID": "4294967290"}, Role("slurm-7")),
         ("torchrun --nnodes=2 t.py", TASK | {"SLURM_STEP_NUM_TASKS": "1"}, Role("slurm-7", True)),
         ("torchrun --nnodes 1:4 --rdzv_id a/b --rdzv-endpoint h:1 t.py", {}, Role("job-a-b-h-1", True)),

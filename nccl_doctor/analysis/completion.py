@@ -6,7 +6,7 @@ member has called it alike, and nothing unfinished stands before it on any of th
 
 from collections.abc import Hashable
 
-from ..model import Op, State, Wait
+from ..model import Op, Process, State, Wait
 from . import backends, counters
 from .fates import Fate, Standing
 from .ledger import Ledger, Slot
@@ -79,6 +79,8 @@ class Completion:
                 op.call.peer == rank and op.call.is_p2p
             ):
                 pass
+            elif self._ledger.job.hidden and not on_device and op.wait is Wait.UNSEEN and _is_old(op, process):
+                pass  # The calls of a peer that is out of sight cannot show this.
             elif process.unresponsive and backends.may_finish_alone(rank, op.call):
                 self.assumed.add(op)
             else:
@@ -127,6 +129,11 @@ class Completion:
                 self.assumed.add(op)
                 finished.append(rank)
         return finished
+
+
+def _is_old(op: Op, process: Process) -> bool:
+    """On gloo, a backward pass begins only when DDP's earlier calls have finished."""
+    return op.step is not None and op.step < process.steps
 
 
 def _state(op: Op, counted: dict[Op, State]) -> State:

@@ -51,11 +51,14 @@ def unreached(links: list[Link]) -> Finding:
     pairs = [(link.host, link.peer) for link in links]
     hosts = _common(pairs) or sorted({end for pair in pairs for end in pair})
     summary = f"Network: {name_hosts(hosts)} cannot reach {'each other' if len(hosts) == 2 else 'one another'}."
+    is_known = all(link.is_known for link in links)
+    if not is_known:
+        summary = f"Network: {links[0].host} cannot reach {name_hosts(link.peer for link in links)}, which may be down."
     return Finding(
         "network",
         "likely",
-        summary if len(hosts) > 1 else f"Network: the links of {hosts[0]} fail.",
-        cause="machine",
+        summary if len(hosts) > 1 or not is_known else f"Network: the links of {hosts[0]} fail.",
+        cause="machine" if is_known else "unknown",
         why="Bytes stay unacknowledged on the job's connections from "
         + words.listed((f"{host} to {peer}" for host, peer in pairs), ", ")
         + ". No rank is at fault.",

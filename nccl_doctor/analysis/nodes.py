@@ -34,7 +34,7 @@ def lost_nodes(graph: Graph, durations: Durations) -> list[Root]:
     subject = f"node{'s' * (len(hosts) > 1)} {name_hosts(hosts)}, with {name_ranks(ranks)},"
     has, does = ("has", "does") if len(hosts) == 1 else ("have", "do")
     paused = max(map(durations.longest, meetings))
-    effect = "lost their connections" if is_gone else f"waited {words.seconds(paused)}"
+    effect = "lost contact" if is_gone else f"waited {words.seconds(paused)}"
     unreached = any(link.peer in hosts for link in graph.job.links)
     finding = Finding(
         "rank-died" if is_gone else "rank-frozen",
@@ -102,10 +102,14 @@ def out_of_sight(graph: Graph, durations: Durations) -> list[Root]:
         reason = f"The agent on {name_hosts(silent)} does not answer, which need not be the cause."
         fix = "Look at those nodes, and at the file system that holds the run directory."
     elif graph.job.outcome.peer:
-        reason = "They have not started, or their nodes do not share this run directory."
+        is_starting = op.call.name == "init_process_group"
+        reason = "The other nodes do not share this run directory" + ", or have not started" * is_starting + "."
         fix = "Run `nccl-doctor analyze` on the run directories of all nodes, or on their console logs."
     else:
-        reason, fix = "The probe has not reported on them.", "Run `nccl-doctor check` the way that the job is started."
+        reason, fix = (
+            "The probe has not reported on the rest of the job.",
+            "Run `nccl-doctor check` the way that the job is started.",
+        )
     did = "failed in" if errors else "waited in" if graph.job.outcome.state != "running" else "wait in"
     did = "waits in" if did == "wait in" and len(meeting.waiting) == 1 else did
     finding = Finding(

@@ -92,7 +92,7 @@ def _describe(graph: Graph, rank: int, said: dict[tuple[Call, int | None], str])
     if not graph.job.watched and (inside := _inside(view.frames)):
         return f"in {words.inside(process.inside) if process.inside else inside}", frame
     if process.basis == "fragments" and not process.ops:
-        if graph.job.attached and view.samples and (not view.stacks or view.waits_natively):
+        if graph.job.attached and view.samples and (not view.stacks or view.waits_natively or view.waits_on_store):
             return "waiting" if view.stacks else f"in state {view.samples[-1].state}", frame
         return ("in no collective" if view.stacks else _UNHEARD[1]), frame
     if process.basis != "probe":

@@ -65,7 +65,12 @@ def gathering(graph: Graph) -> list[Root]:
     addresses = sorted({found.address for found in job.gatherings})
     host = _host_at(graph, first.address)
     why = f"On {name_hosts(hosts)}, torchrun has waited {words.seconds(first.waited)} at {' and '.join(addresses[:2])}."
-    if host and host not in hosts:
+    numbers = Counter(found.node for found in job.gatherings if found.node is not None)
+    fix = "Start torchrun on every node, with one endpoint that is the first node's and that all of them reach."
+    if twice := [node for node, count in numbers.items() if count > 1]:
+        why += f" {numbers[twice[0]]} of them have --node-rank {twice[0]}."
+        fix = "Give each node its own --node-rank, from 0, with 0 on the node at --master-addr."
+    elif host and host not in hosts:
         why += f" That is {host}, where no torchrun runs."
     elif len(job.gatherings) < first.nodes:
         why += f" It needs {first.nodes} nodes, and {len(job.gatherings)} can be seen from here."
@@ -74,7 +79,7 @@ def gathering(graph: Graph) -> list[Root]:
         "likely",
         "Start-up is stuck: torchrun's nodes have not met.",
         why=why,
-        fix="Start torchrun on every node, with one endpoint that is the first node's and that all of them reach.",
+        fix=fix,
     )
     return [Root(finding, [], first.waited, job.outcome.patience - first.waited)]
 

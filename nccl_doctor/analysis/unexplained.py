@@ -45,7 +45,7 @@ def agreed(graph: Graph, durations: Durations) -> list[Root]:
             "unknown",
             f"Stall: {name_ranks(meeting.ops)} all called {words.operation(op, graph.job, False)}, "
             "and it has not finished.",
-            why=why + "Their calls agree, so no rank stands out. It may only be slow.",
+            why=why + "Their calls agree, so no rank stands out." + " It may only be slow." * (not errors),
             fix="Check the links between the nodes, and each GPU. For an all_to_all, compare the split sizes.",
         )
     failed = graph.job.outcome.state == "exited" or any(graph.fate(r) is Fate.VICTIM for r in meeting.waiting)

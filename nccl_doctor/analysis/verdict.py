@@ -45,7 +45,9 @@ def assess_all(jobs: list[Job], attempt: int | None = None) -> Assessment:
         ]
         verdict = replace(verdict, attempts=listed)
     due = [a.due_in for a in found.values() if a.due_in is not None]
-    return replace(found[chosen], verdict=verdict, due_in=min(due, default=None))
+    failed = any(exit_status(p) or any(e.kind == "crash" for e in p.events) for p in jobs[-1].processes)
+    deserted = failed and not chosen.processes
+    return replace(found[chosen], verdict=verdict, due_in=min(due, default=None), deserted=deserted)
 
 
 def _current(jobs: list[Job]) -> list[Job]:

@@ -41,6 +41,11 @@ class Discovery:
             family |= {other for other in self._python if self.tree.stats[other].parent == parent}
         return self._ranks(family | {parent} if parent in self._python and has_joined(parent) else family)
 
+    def jobs_among(self, ranks: list[int]) -> list[int]:
+        """One pid of each job, where ranks that meet in different places show that there are several."""
+        meetings = {self._job_of(pid): pid for pid in reversed(ranks) if "MASTER_PORT" in self.environment(pid)}
+        return sorted(meetings.values())
+
     def _job_of(self, pid: int) -> tuple[str | None, ...]:
         return (procs.link(pid, "ns/net"), *map(self.environment(pid).get, _SAME_JOB))
 

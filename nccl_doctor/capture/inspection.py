@@ -20,6 +20,8 @@ from .frames import FrameTable, Interpreter
 from .looks import MAX_WORKERS
 
 Record = dict[str, Any]
+_GPU_THREADS = ("pt_nccl", "NCCL", "cuda")
+_KEPT = (*IDENTITY, "LOCAL_RANK", "LOCAL_WORLD_SIZE")
 _STDLIB = re.compile(r".*/lib(?:64)?/python3[.\d]*t?/")
 
 
@@ -53,17 +55,20 @@ def inspect(found: discovery.Discovery, ranks: list[int], samples: int, interval
     processes = [
         {
             **_process(pid, taken[pid], frames),
-            "environment": {n: v for n, v in found.environment(pid).items() if n in (*IDENTITY, "LOCAL_RANK")},
+            "environment": {n: v for n, v in found.environment(pid).items() if n in _KEPT},
             "unreached": sorted({connection.peer for connection in stuck[pid]}),
             "workers": [_process(child, taken[child], frames) for child in workers[pid] if taken[child]],
         }
         for pid in ranks
-        if taken[pid]
+        if len(taken[pid]) == samples
     ]
-    unread = [taken[pid][-1].problem for pid in ranks if taken[pid] and not any(s.threads for s in taken[pid])]
+    unread = [
+        taken[pid][-1].problem for pid in ranks if len(taken[pid]) == samples and not any(s.threads for s in taken[pid])
+    ]
     return {
         "host": os.uname().nodename,
         "node": os.environ.get("SLURMD_NODENAME", ""),
+        "found": len(ranks),
         "frames": frames.frames,
         "processes": processes,
         "spy_problem": next(iter(unread), ""),
@@ -97,17 +102,18 @@ def _process(pid: int, taken: list[_Taken], frames: FrameTable) -> Record:
     def woke(name: str) -> bool:
         return taken[-1].wakeups.get(name, 0) > taken[0].wakeups.get(name, 0) + 1
 
-    # A thread that is blocked in gloo does not wake. One that waits for a GPU may poll.
-    returns = bool(calls) and all(calls) and woke("") and "pt_gloo_runloop" in taken[0].wakeups
-    returns = returns and not any(name.startswith(("pt_nccl", "cuda")) for name in taken[0].wakeups)
+    # A thread that is blocked in gloo neither wakes nor spins. One that waits for a GPU may do both.
+    on_cpu = "pt_gloo_runloop" in taken[0].wakeups and not any(n.startswith(_GPU_THREADS) for n in taken[0].wakeups)
+    returns = on_cpu and woke("") and (woke("pt_gloo_runloop") or (bool(calls) and all(calls)))
     return {
         "pid": pid,
         "joined": discovery.has_joined(pid),
         "samples": [_sample(sample, frames, interpreter) for sample in taken],
         "call": calls[-1] if calls else None,
-        "hints": arguments.hints(mains[-1]) if mains else {},
-        "moving": len(set(map(arguments.fingerprint, mains))) > 1,
-        "communicating": woke("pt_gloo_runloop") or returns,
+        "hints": {name: n for thread in mains for name, n in arguments.hints(thread).items()},
+        "moving": returns or len(set(map(arguments.fingerprint, mains))) > 1,
+        "communicating": returns or woke("pt_gloo_runloop"),
+        "on_cpu": on_cpu,
     }
 
 

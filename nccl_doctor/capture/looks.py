@@ -44,32 +44,36 @@ class Looks:
         self._sampler = sampler
         self._local = local
         self._pause = pause
-        self._stuck: dict[int, set[Stuck]] = {}
+        self._stuck: dict[int, tuple[int, set[Stuck]]] = {}
         self.gathered = Gathered()
 
     def take(self, processes: Collection[Probed], twice: bool) -> None:
         gathered = self.gathered
         ranks = {process.pid: process for process in processes if process.join and process.alive}
         targets = self._targets(ranks, {process.pid: process for process in processes if process.alive})
+        self._sampler.problem = "" if ranks else self._sampler.problem
         for round in range((1 + twice) * bool(targets)):
             until = time.monotonic() + SAMPLE_GAP * round
             while (left := until - time.monotonic()) > 0:
                 self._pause(left)
             for pid, sample in self._sampler.sample(targets, lambda: self._pause(0.02)).items():
                 gathered.samples[pid] = [*gathered.samples.get(pid, ())[-1:], sample]
-            self._note_sockets([pid for pid, process in ranks.items() if process.alive])
+            self._note_sockets([process for process in ranks.values() if process.alive])
         kept = {*targets, *(process.pid for process in processes), *(s.pid for s in gathered.strangers)}
         kept.update(pid for workers in gathered.workers.values() for pid in workers)
         gathered.samples = {pid: found for pid, found in gathered.samples.items() if pid in kept}
         gathered.spy_problem = self._sampler.problem
 
-    def _note_sockets(self, pids: list[int]) -> None:
-        """Only a connection that is stuck at two samples in a row counts."""
-        sockets = Sockets()
-        for pid in pids:
-            stuck = sockets.stuck(pid)
-            self.gathered.unreached[pid] = sorted({found.peer for found in stuck & self._stuck.get(pid, set())})
-            self._stuck[pid] = stuck
+    def _note_sockets(self, ranks: list[Probed]) -> None:
+        """Only a connection that is stuck at two samples in a row counts. A rank that gives up on one closes it."""
+        sockets, unreached = Sockets(), self.gathered.unreached
+        for rank in ranks:
+            stuck = sockets.stuck(rank.pid)
+            calls, before = self._stuck.get(rank.pid, (0, set()))
+            peers = sorted({found.peer for found in stuck & before})
+            gave_up = bool(rank.values["error"]) and rank.calls == calls
+            unreached[rank.pid] = peers or (unreached.get(rank.pid, []) if gave_up else [])
+            self._stuck[rank.pid] = (rank.calls, stuck)
 
     def _targets(self, ranks: dict[int, Probed], alive: dict[int, Probed]) -> dict[int, Probed | None]:
         if not alive:

@@ -54,7 +54,7 @@ class Sampler:
             stacks = []
             if probed is not None and probed.alive:
                 stacks = _published(probed) if probed.is_responsive else _held(probed, stat.state)
-                self.problem = str(error) if probed.join else self.problem
+                self.problem = str(error) if probed.join and not probed.is_over else self.problem
         return RawSample(taken, stat.state, stat.cpu, calls, stacks)
 
 

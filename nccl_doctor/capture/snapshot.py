@@ -16,6 +16,7 @@ from .probed import Probed
 Record = dict[str, Any]
 
 _GROUP = ("number", "name", "generation", "size", "desc", "eager", "timeout", "path")
+_GATHERING = ("address", "nodes", "node")
 _EVENT = ("fact", "time", "error", "path", "code")
 
 
@@ -81,7 +82,7 @@ class _Builder:
             "started": process.hello["time"],
             "environment": process.hello["environment"],
             "join": join and {name: join[name] for name in ("rank", "size", "address")},
-            "gathering": process.gathering and {name: process.gathering[name] for name in ("address", "nodes", "time")},
+            "gathering": process.gathering and {name: process.gathering[name] for name in _GATHERING},
             "ended": process.exit.ended,
             "status": process.exit.status,
             "groups": [_group(entry) for entry in process.groups.values()],

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .. import rundir
-from ..model import Job, Link, Process
+from ..model import Job, Link, Process, name_hosts, name_ranks
 from ..rundir import Inspected, Inspection
 from ..runfiles import RunDir
 from .files.inventory import Inventory
@@ -25,7 +25,6 @@ from .watched import by_address, spy_refused
 Found = list[tuple[Inspection, Inspected]]
 
 GUESSED = "No environment variable gives the ranks, so they were taken from {}."
-NAMELESS = "Nothing shows which process is which rank."
 
 
 def read_attached(run: RunDir) -> list[Job]:
@@ -47,7 +46,7 @@ def read_attached(run: RunDir) -> list[Job]:
     sets = dump_sets(name_dumps(dumps, inventory))
     job = build(Bundle(facts, sets[-1] if sets else [], {str(run.path): 0}), frames, size)
     _add_samples(job, found, [inspection for _, inspection in nodes])
-    job.notes[:0] = [*notes, *_lacks([inspection for _, inspection in nodes]), *inventory.notes()]
+    job.notes[:0] = [*notes, *_lacks(job, [inspection for _, inspection in nodes]), *inventory.notes()]
     return [job]
 
 
@@ -99,7 +98,6 @@ def _ranks(found: Found, notes: list[str]) -> tuple[list[int | None], int | None
             size = stated or _number(processes[0], size_variable) or 0
             is_whole = set(ranks) == set(range(len(ranks))) and len(ranks) > 1
             return ranks, size if size > max(rank or 0 for rank in ranks) else len(ranks) if is_whole else None
-    notes += [NAMELESS] * bool(processes)
     return [None] * len(processes), None
 
 
@@ -135,16 +133,25 @@ def _add_samples(job: Job, found: Found, inspections: list[Inspection]) -> None:
             Process(process.host, w.pid, samples=samples_of(w.samples, table)) for w in inspected.workers
         ]
         process.moving, process.communicating = inspected.moving, inspected.communicating
-        process.inside = inspected.call
+        process.inside, process.on_cpu = inspected.call, inspected.on_cpu
         links |= {Link(inspection.host, hosts.get(peer, peer), peer in hosts) for peer in inspected.unreached}
     job.attached = True
     job.links = sorted(links, key=lambda link: (link.host, link.peer))
     job.hosts = hosts
     job.unanswering = [inspection.host for inspection in inspections if inspection.silent]
+    one_node = bool(found) and all(_number(process, "LOCAL_WORLD_SIZE") == job.world_size for _, process in found)
+    job.searched_everywhere = one_node or all(inspection.node for inspection in inspections)
     job.hidden = frozenset(range(job.world_size)) - {p.rank or 0 for p in job.processes if p.samples}
 
 
-def _lacks(inspections: list[Inspection]) -> list[str]:
-    refused = spy_refused((inspection.host, inspection.spy_problem) for inspection in inspections)
-    advice = "Attach as root, or next time use `nccl-doctor run`, which needs no rights."
-    return [f"{refused}, so its stacks are missing. {advice}"] if refused else []
+def _lacks(job: Job, inspections: list[Inspection]) -> list[str]:
+    notes = []
+    if job.unanswering:
+        notes.append(f"{name_hosts(job.unanswering)} did not answer Slurm, so nothing was sampled there.")
+    elif job.hidden and not job.provisional:
+        elsewhere = "" if job.searched_everywhere else ", or on another node (on Slurm, --job looks at all)"
+        notes.append(f"No process of {name_ranks(job.hidden)} was found: not running{elsewhere}.")
+    if refused := spy_refused((inspection.host, inspection.spy_problem) for inspection in inspections):
+        advice = "Attach as root, or next time use `nccl-doctor run`, which needs no rights."
+        notes.append(f"{refused}, so its stacks are missing. {advice}")
+    return notes

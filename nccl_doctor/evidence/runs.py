@@ -70,4 +70,5 @@ def _printed(logs: dict[str, list[Fact]], inventory: Inventory) -> dict[str, Nam
                 inventory.problems[name] = f"has evidence in format {part.format}, which takes a newer nccl-doctor"
             else:
                 found[part.run] = Named(name, part)
+                logs.pop(name, None)  # The rest of it tells less of the same job.
     return found

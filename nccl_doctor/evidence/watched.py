@@ -129,7 +129,7 @@ def _warnings(world: World, parts: list[Part], hosts: dict[str, str]) -> list[Re
 
 def _gatherings(everyone: list[Seen]) -> list[Gathering]:
     return [
-        Gathering(seen.process.host, gathering.address, gathering.nodes, max(seen.stored.quiet.values(), default=0.0))
+        Gathering(seen.process.host, it.address, it.nodes, max(seen.stored.quiet.values(), default=0.0), it.node)
         for seen in everyone
-        if (gathering := seen.stored.gathering) is not None
+        if (it := seen.stored.gathering) is not None
     ]

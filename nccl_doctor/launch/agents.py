@@ -24,6 +24,8 @@ class _Node:
     beat: Heartbeat | None = None
     heard_at: float = 0.0
     """By our clock: theirs may differ."""
+    excused: float = 0.0
+    """Seconds since then for which we did not listen."""
     has_beaten: bool = False
     """Its heartbeat has been seen to change."""
     relayed: int = 0
@@ -36,7 +38,7 @@ class Agents:
         self._own = _Node(own)
         self._nodes = {own.path.name: self._own}
         self._unread: deque[_Node] = deque()
-        self._started = self._read_at = time.monotonic()
+        self._started = self._read_at = self._refreshed_at = time.monotonic()
         self._asked_at = 0.0
         self.request = 0
         """The latest that called for snapshots."""
@@ -54,6 +56,10 @@ class Agents:
         if self._own.beat is not None and self._own.beat.members:
             self._lead.rank = min(self._own.beat.members)
         self._lead.refresh(self._count)
+        gap, self._refreshed_at = time.monotonic() - self._refreshed_at, time.monotonic()
+        if gap > pace(self._count, False).beat:  # We were busy or suspended, perhaps with the whole job.
+            for node in self._nodes.values():
+                node.excused += gap
         share = (time.monotonic() - self._read_at) / (SWEEP * self.slowdown)
         count = min(int(share * len(self._nodes)), len(self._nodes))
         if not count and not everything:
@@ -77,7 +83,7 @@ class Agents:
                 beat = rundir.peek(node.files.heartbeat, Heartbeat)
                 if beat is not None and beat != node.beat:
                     node.has_beaten = node.beat is not None
-                    node.beat, node.heard_at = beat, time.monotonic()
+                    node.beat, node.heard_at, node.excused = beat, time.monotonic(), 0.0
 
     @property
     def _gone_after(self) -> float:
@@ -88,7 +94,7 @@ class Agents:
 
     def _present(self) -> list[tuple[_Node, Heartbeat]]:
         since = time.monotonic() - self._gone_after
-        return [(node, beat) for node, beat in self._open() if node.heard_at > since]
+        return [(node, beat) for node, beat in self._open() if node.heard_at + node.excused > since]
 
     def heartbeats(self) -> list[Heartbeat]:
         """The last of every agent that there has been."""
@@ -97,7 +103,7 @@ class Agents:
     def silent(self) -> list[Heartbeat]:
         """Of agents that have stopped answering while their ranks were running."""
         since = time.monotonic() - self._gone_after
-        return [beat for node, beat in self._open() if beat.members and node.heard_at <= since]
+        return [beat for node, beat in self._open() if beat.members and node.heard_at + node.excused <= since]
 
     @property
     def all_gone(self) -> bool:

@@ -34,6 +34,10 @@ def attach(pid: int | None, job: str | None, directory: Path | None, sampling: S
     if (pid is None) == (job is None):
         raise DoctorError("give either --pid, for a job on this machine, or --job, for a Slurm job")
     records = [_on_this_node(pid, sampling)] if pid is not None else _on_slurm(job or "", sampling)
+    if not any(record["processes"] or record.get("silent") for record in records):
+        if any(record["found"] for record in records):
+            raise DoctorError("the job ended while it was being sampled. Use `nccl-doctor analyze` on its logs.")
+        raise DoctorError(f"job {job} has no process that is a rank of a distributed job, or none that may be read")
     run = workspace.create(directory, Role(), lambda run, _: _store(run, records), attached=True)
     verdict = api.analyze_run(run)
     try:
@@ -48,6 +52,10 @@ def _on_this_node(pid: int, sampling: Sampling) -> Record:
     if pid not in found.tree.stats:
         raise DoctorError(f"there is no process {pid} on this machine")
     ranks = found.around(pid)
+    claims = [found.environment(rank).get("RANK") for rank in ranks]
+    if len(jobs := found.jobs_among(ranks)) > 1 and len(set(claims)) < len(claims):
+        choices = ", or ".join(f"--pid {one}" for one in jobs[:8])
+        raise DoctorError(f"there are {len(jobs)} jobs below process {pid}. Give {choices}.")
     if ranks:
         return dict(json.loads(inspection.encoded(inspection.inspect(found, ranks, *sampling, spy.find()))))
     if not procs.link(pid, "exe"):
@@ -72,8 +80,6 @@ def _on_slurm(given: str, sampling: Sampling) -> list[Record]:
         raise DoctorError(f"no node of job {given} could be inspected. srun said: {said or 'nothing'}")
     answered = {record["node"] for record in records}
     records += [{"host": host, "frames": [], "processes": [], "silent": True} for host in hosts if host not in answered]
-    if not any(record["processes"] or record.get("silent") for record in records):
-        raise DoctorError(f"job {given} has no process that is a rank of a distributed job, or none that may be read")
     outputs = re.findall(r"^\s*Std(?:Out|Err)=(.*)$", described, re.MULTILINE)
     paths = {path.replace("%j", fields["JobId"]) for path in outputs}
     logs = leavings.read([(path, path) for path in paths if os.path.isfile(path)], whole=False)

@@ -1,5 +1,6 @@
 """Tells from the command and the environment which job this is, and whether it has other launchers."""
 
+import itertools
 import os
 import re
 import shlex
@@ -7,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 REMOTE_STARTERS = frozenset({"srun", "mpirun", "mpiexec", "salloc", "pdsh"})
+_TORCHRUN = ("torchrun", "torch.distributed.run")
 _NOT_A_STEP = 0xFFFFFFF0  # Slurm's numbers for the batch script, and for salloc's shell.
 
 
@@ -49,6 +51,9 @@ def identify(command: Sequence[str], environment: Mapping[str, str], given: str 
     nodes = option(words, "--nnodes", "--num-machines") or variable("PET_NNODES", "")
     if "--no_ssh" in words:  # DeepSpeed, started on each node.
         nodes = "2"
+    is_torchrun = any(os.path.basename(word) in _TORCHRUN for word in words)
+    if is_torchrun and not nodes and not _may_hide_options(words):
+        nodes = "1"
     if starts_remotely(words) or "--standalone" in words or nodes in ("1", "1:1"):
         return Role(job)
     if _number(variable("OMPI_COMM_WORLD_SIZE")) > 1:  # Under Slurm, its step is of its daemons, and leaves one out.
@@ -57,6 +62,12 @@ def identify(command: Sequence[str], environment: Mapping[str, str], given: str 
         return Role(f"{job}.{_number(variable('SLURM_STEP_ID'))}", True)
     is_rank = _number(variable("WORLD_SIZE")) > 1 and "RANK" in environment and "MASTER_ADDR" in environment
     return Role(job or f"job-{_file_name(_meeting(words, environment))}", True) if nodes or is_rank else Role(job)
+
+
+def _may_hide_options(words: Sequence[str]) -> bool:
+    """A shell's variable between torchrun and its script may hold --nnodes."""
+    after = itertools.dropwhile(lambda word: os.path.basename(word) not in _TORCHRUN, words)
+    return any(word.startswith("$") for word in itertools.takewhile(lambda word: not word.endswith(".py"), after))
 
 
 def _meeting(words: Sequence[str], environment: Mapping[str, str]) -> str:

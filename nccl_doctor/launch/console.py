@@ -1,6 +1,5 @@
 """What the launcher says, all of it on stderr."""
 
-import os
 import shlex
 import sys
 from collections.abc import Iterable
@@ -38,7 +37,7 @@ class Console:
 
 
 def shown(path: Path) -> str:
-    """The shorter of its absolute and relative forms, for a shell."""
-    with suppress(OSError):
-        return shlex.quote(min(str(path), os.path.relpath(path), key=len))
+    """For a shell: relative if it lies below the working directory."""
+    with suppress(OSError, ValueError):
+        path = path.relative_to(Path.cwd())
     return shlex.quote(str(path))

@@ -34,6 +34,7 @@ class Monitor:
         self.state = State()
         self._is_leading = False
         self._inherited: Verdict | None = None
+        self._silent: set[str] = set()
         self._in_full: list[int] = []
         self._printed_pause = 0.0
         self._printed_dead = 0
@@ -50,8 +51,8 @@ class Monitor:
             return False
         if self._agents.all_gone:
             self._console.say_once(f"no node agent is answering through {self._run.path}, so the job runs unwatched.")
-        elif silent := self._agents.silent():
-            self._console.say_once(f"the agent on {name_hosts(beat.host for beat in silent)} has stopped answering.")
+        else:
+            self._note_silence({beat.host for beat in self._agents.silent()})
         picture = self._agents.picture()
         if self._lead.peer and picture.dead > self._printed_dead and not self._agents.ranks_alive:
             self._record_end_of_ranks(picture, is_ending)
@@ -66,6 +67,13 @@ class Monitor:
         step = watchdog.after_look(self._policy, state, picture, found, began, time.monotonic())
         self._carry_out(step, found, picture)
         return step.kill
+
+    def _note_silence(self, hosts: set[str]) -> None:
+        if hosts - self._silent:
+            self._console.say(f"the agent on {name_hosts(hosts - self._silent)} has stopped answering.")
+        if self._silent - hosts:
+            self._console.say(f"the agent on {name_hosts(self._silent - hosts)} answers again.")
+        self._silent = hosts
 
     def _follow_lead(self) -> bool:
         leads = self._lead.is_ours and not self._lead.is_over
@@ -99,6 +107,8 @@ class Monitor:
         pause = max((picture.quiet[key] for key in self.state.seen), default=0.0)
         stalled = bool(self.state.seen) or found.paused >= NOTICEABLE
         outcome = replace(self.outcome("running"), stalled=stalled, reported=self.state.reported is not None)
+        if found.deserted and self.state.reported is not None:  # For `analyze`, the ranks' end is the job's.
+            outcome = replace(outcome, state="exited", status=1, stalled=True)
         self.examiner.save(outcome, None if step.action == "none" else verdict)
         if step.action == "withdraw":
             cancelled = " The job will not be ended." if deadline is not None else ""

@@ -122,8 +122,8 @@ class Watch:
         if verdict is not None and stalled and standing is None:
             self.hook.tell(verdict)
         grace = self.grace if self.grace is not None else KILL_GRACE if stalled else SIGNAL_GRACE
-        saved = "the evidence is saved. The" if leads else "the"
-        self.console.say(f"{received.number.name}: {saved} job has {grace:g} s to end.")
+        if leads:
+            self.console.say(f"{received.number.name}: the evidence is saved. The job has {grace:g} s to end.")
         deadline = time.monotonic() + grace
         self.job.signal_all(signal.SIGCONT)
         while self.job.poll() is None and time.monotonic() < deadline and not self.signals.pending():

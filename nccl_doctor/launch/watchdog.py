@@ -107,7 +107,7 @@ def after_look(policy: Policy, state: State, picture: Picture, found: Assessment
     age = max((picture.quiet[key] for key in quiet), default=0.0)
     recheck = min(max(LOOK_AFTER * 2, age / 2), MAX_RECHECK, (picture.timeout or MAX_RECHECK * 4) / 4)
     recheck = max(recheck, state.cost * (REST if found.due_in is None else 1))
-    previous = state.reported
+    previous, survived = state.reported, state.survived
     resumed = state.paused > found.paused + 0.5 and picture.dead == state.dead
     state = replace(
         state,
@@ -121,6 +121,8 @@ def after_look(policy: Policy, state: State, picture: Picture, found: Assessment
         survived=max(state.survived, state.paused + began - state.paused_at) if resumed else state.survived,
     )
     verdict = found.verdict
+    if previous is not None and found.deserted:
+        return Step(replace(state, survived=survived), kill=state.kill_at is not None and now >= state.kill_at)
     if verdict.kind == "healthy":
         return Step(replace(state, reported=None, kill_at=None), "withdraw" if previous else "none")
     if previous is None and found.due_in is not None and found.paused + found.due_in <= PROMPT and verdict.suspects:

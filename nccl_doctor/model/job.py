@@ -250,9 +250,11 @@ class Process(Struct, eq=False, omit_defaults=True):
     """The agent has more of its history than `ops`."""
     inside: Arguments | None = None
     moving: bool = False
-    """Its main thread's lines or variables changed between the samples of `attach`."""
+    """Between the samples of `attach`, its main thread changed lines or variables, or came out of a call."""
     communicating: bool = False
-    """Its backend finished some work meanwhile."""
+    """Its backend finished some work meanwhile, for any thread."""
+    on_cpu: bool = False
+    """It uses gloo and no GPU, so it sleeps while it waits."""
 
 
 class Outcome(Struct, frozen=True):
@@ -321,3 +323,5 @@ class Job(Struct, eq=False):
     """It was sampled while it ran, with no probe."""
     unanswering: list[str] = []
     """Hosts of the job on which that could not be done."""
+    searched_everywhere: bool = False
+    """So a rank that was not found is not running."""

@@ -29,3 +29,5 @@ class Gathering(Struct, frozen=True):
     address: str
     nodes: int
     waited: float
+    node: int | None = None
+    """Its --node-rank, where that counts."""

@@ -102,3 +102,5 @@ class Assessment(Struct, frozen=True):
     """Seconds until the verdict would change if nothing moved."""
     silent: bool = False
     """Nothing is pending at all."""
+    deserted: bool = False
+    """The command still runs, and its ranks have ended in failure. That is no progress."""

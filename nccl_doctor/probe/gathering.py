@@ -31,4 +31,6 @@ def _start_workers(original: Any) -> Any:
 
 def _gather(config: Any) -> None:
     if config.max_nodes > 1:
-        probe.start().journal.write("gather", address=str(config.rdzv_endpoint), nodes=int(config.min_nodes))
+        node = config.rdzv_configs.get("rank") if config.rdzv_backend == "static" else None
+        fields = {"address": str(config.rdzv_endpoint), "nodes": int(config.min_nodes), "node": node}
+        probe.start().journal.write("gather", **fields)

@@ -1,12 +1,22 @@
 """Faults that only a cluster has."""
 
 import json
+import time
 
 import pytest
 
 from ..harness import analyze, wait_for, write_script
 from .lab import KILL, ONE_PER_NODE, SOON, TRAINS, TWO_BY_TWO, gist, read_verdict, sources, torchrun
 
+IMPORTS = "from datetime import timedelta\nfrom common import start"
+DDP = """
+    start()
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+    for step in range(10**9):
+        model(torch.ones(2)).sum().backward()
+        step == 5 and print("training", flush=True)
+        time.sleep(0.02)
+"""
 SLEEPS = """
     rank, _ = start()
     dist.barrier()
@@ -16,8 +26,8 @@ SLEEPS = """
 """
 
 
-def training(lab, srun, *flags):
-    run = lab.doctor(flags, *srun, "python", write_script(lab.shared, TRAINS))
+def training(lab, srun, *flags, body=TRAINS):
+    run = lab.doctor(flags, *srun, "python", write_script(lab.shared, body))
 
     def is_watched():
         beats = [json.loads(path.read_text()) for path in lab.run.glob("nodes/node*/heartbeat.json")]
@@ -49,12 +59,23 @@ def test_a_cut_link_names_the_hosts_and_no_rank_and_is_withdrawn_when_it_heals(l
     assert "withdrawn" in run.output
 
 
-@pytest.mark.parametrize(("fault", "kind"), [("freeze", "rank-frozen"), ("unplug", "rank-frozen")])
-def test_a_node_that_stops_is_named_with_its_ranks_and_the_job_is_cancelled(lab, fault, kind):
+def test_ranks_that_time_out_behind_a_cut_link_have_not_moved(lab):
+    script = write_script(lab.shared, TRAINS.replace("start()", "start(timeout=timedelta(seconds=12))"), IMPORTS)
+    # The step outlives its ranks, as it does while a torchrun tries to reach the other.
+    run = lab.doctor([*SOON, "--kill-after", "15"], *ONE_PER_NODE, "sh", "-c", f"python {script}; sleep 1000")
+    run.until_said("training", 2)
+    lab.do("cut")
+    assert (run.wait(), "withdrawn" in run.output) == (124, False), run.output
+    assert gist(lab.verdict) == ("network", [], [], ["node1", "node2"])
+    assert gist(json.loads(analyze(lab.run, "--json").stdout)) == gist(lab.verdict)
+
+
+@pytest.mark.parametrize("fault", ["freeze", "unplug"])
+def test_a_node_that_stops_is_named_with_its_ranks_and_the_job_is_cancelled(lab, fault):
     run = training(lab, TWO_BY_TWO, *SOON, *KILL)
     lab.do(fault, "node2")
     assert run.wait() == 124, run.output
-    assert (gist(lab.verdict), lab.verdict["cause"]) == ((kind, [2, 3], [], ["node2"]), "machine"), run.output
+    assert (gist(lab.verdict), lab.verdict["cause"]) == (("rank-frozen", [2, 3], [], ["node2"]), "machine"), run.output
     assert json.loads(analyze(lab.run, "--json").stdout) == lab.verdict
     assert "RUNNING" not in lab.do("exec", "squeue", "--format=%T")
     if fault == "freeze":
@@ -63,10 +84,12 @@ def test_a_node_that_stops_is_named_with_its_ranks_and_the_job_is_cancelled(lab,
 
 
 def test_a_node_that_crashes_is_named_and_not_the_ranks_that_lost_it(lab):
-    run = training(lab, ONE_PER_NODE, *SOON)
+    run = training(lab, ONE_PER_NODE, *SOON, body=DDP)
+    run.until_said("training", 2)
     lab.do("crash", "node2")
     verdict = run.until(lambda: lab.verdict)
     assert gist(verdict) == ("rank-died", [1], [], ["node2"]), run.output
+    assert verdict["positions"][1]["source"].endswith(".backward()")
 
 
 def test_a_node_whose_agent_alone_has_stopped_is_not_called_frozen(lab):
@@ -178,6 +201,22 @@ def test_a_batch_job_that_is_ended_during_a_hang_saves_the_verdict(lab, ending, 
     assert ("DUE TO TIME LIMIT" in lab.batch_output(job)) == (ending == "time limit")
     assert gist(read_verdict(lab.run)) == ("missing-rank", [1], [], ["node2"]), lab.batch_output(job)
     assert gist(json.loads(analyze(lab.run, "--json").stdout)) == gist(lab.verdict)
+
+
+def test_a_job_that_is_suspended_with_its_launcher_resumes_without_a_word(lab):
+    script = write_script(lab.shared, TRAINS)
+    job = lab.sbatch(f"exec nccl-doctor run --run-dir {lab.run} -- {' '.join(ONE_PER_NODE)} python {script}")
+    wait_for(lambda: lab.batch_output(job).count("training") == 2)
+    beat = lab.run / "nodes" / "node2" / "heartbeat.json"
+    wait_for(lambda: json.loads(beat.read_text())["under_way"])
+    for node in ("node1", "node2"):
+        lab.do("freeze", node)
+    wait_for(lambda: time.time() - beat.stat().st_mtime > 15, "the agent to have missed three beats")
+    before = json.loads(beat.read_text())["beat"]
+    for node in ("node1", "node2"):
+        lab.do("thaw", node)
+    wait_for(lambda: json.loads(beat.read_text())["beat"] > before + 1)
+    assert ("nccl-doctor" in lab.batch_output(job), lab.verdict) == (False, None)
 
 
 def test_scancel_on_a_healthy_job_blames_nobody(lab):

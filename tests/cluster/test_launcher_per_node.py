@@ -74,6 +74,14 @@ def test_a_crash_on_the_second_node_is_named_by_the_first(lab):
     assert "verdict.json" in second.output
 
 
+def test_two_nodes_with_one_node_rank(lab):
+    command = static_torchrun(write_script(lab.shared, "start()"), 0, ranks=1)
+    runs = [lab.doctor([*SOON, *KILL], *command, on=node) for node in NODES]
+    assert [run.wait() for run in runs] == [124, 124]
+    assert gist(lab.verdict) == ("rendezvous", [], [], [])
+    assert "2 of them have --node-rank 0" in lab.verdict["why"]
+
+
 def test_another_launcher_takes_over_when_rank_0s_node_freezes(lab):
     first, second = on_each_node(lab, write_script(lab.shared, TRAINS), *SOON, *KILL, ranks=1)
     first.until_said("training")
@@ -110,4 +118,4 @@ def test_without_a_shared_directory_the_nodes_evidence_adds_up(lab, scenario, ki
     for paths in (directories, [run.log for run in runs], [mixed], [directories[0], runs[1].log]):
         verdict = json.loads(analyze(*paths, "--json").stdout)
         assert gist(verdict) == (kind, [culprit], [], ["node2"]), paths
-        assert line in sources(verdict)
+        assert (line in sources(verdict), verdict["attempts"]) == (True, [])

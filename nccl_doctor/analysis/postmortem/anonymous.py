@@ -8,7 +8,8 @@ from ...model import Verdict
 from .. import words
 from ..graph import Graph
 
-NO_RANKS = "The evidence does not show which rank each process is. Put the rank in each file's name, as rank3.txt."
+NO_RANKS = "The evidence does not show which rank each process is."
+NAME_THE_FILES = " Put the rank in each file's name, as rank3.txt."
 _RANKS = re.compile(r"\b([Rr])anks? (\d[\d,-]*\d|\d)(?:,\.\.\. \(\d+ in all\))?(?: \((?:node|pid) [^)]*\))?")
 _MEMBERS = re.compile(r" \[[\d,.-]+\]")
 
@@ -39,7 +40,7 @@ def without_ranks(verdict: Verdict, graph: Graph) -> Verdict:
         sites=[],
         positions=[],
         findings=findings,
-        notes=[*verdict.notes, NO_RANKS],
+        notes=[*verdict.notes, NO_RANKS + NAME_THE_FILES * (not graph.job.attached)],
     )
 
 

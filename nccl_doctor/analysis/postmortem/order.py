@@ -17,7 +17,11 @@ def roots(graph: Graph) -> list[Root]:
         return [] if graph.job.outcome.state == "exited" and not graph.meetings else _in_order(graph)
     if sampled.is_advancing(graph):
         return []
-    return sampled.machines(graph) or _in_order(graph) or [Root(sampled.nothing_shows(graph))]
+    if found := sampled.machines(graph):
+        return found
+    graph.job.notes += sampled.caveat(graph)
+    found = _in_order(graph)
+    return (found if _named(found) else sampled.gone(graph)) or found or [Root(sampled.nothing_shows(graph))]
 
 
 def _in_order(graph: Graph) -> list[Root]:

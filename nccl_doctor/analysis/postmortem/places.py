@@ -22,6 +22,7 @@ _READS_DEVICE = re.compile(r"\.(item|cpu|tolist|numpy|nonzero|wait)\(|synchroniz
 _ON_THE_HOST = re.compile(r"/utils/data/|torch/serialization|torch/_inductor/|cpp_extension|file_baton|^<frozen import")
 _HOST_SOURCE = re.compile(r"\bsleep\(|\binput\(|\bopen\(|\.acquire\(")
 _MESSAGES = ("send", "recv", "isend", "irecv", "batch_isend_irecv", "send_object_list", "recv_object_list")
+_DDP_BROADCASTS = ("_distributed_broadcast_coalesced", "_sync_params_and_buffers")
 _ALIASES = {"all_gather_into_tensor": "all_gather", "reduce_scatter_tensor": "reduce_scatter"}
 
 
@@ -43,12 +44,38 @@ def _spot(graph: Graph, rank: int, by_stacks_alone: bool) -> Spot | None:
     frames = View(process).frames
     if not frames:
         return None
+    if graph.job.attached and (spot := _sampled_spot(process, frames)):
+        return spot
     state: Literal["waiting", "elsewhere", "unclear"] = "unclear"
     if _call(frames) or _awaits_device(frames[0]) or _side_thread_waits(process):
         state = "waiting"
     elif _is_on_the_host(process, frames) or (process.moving and not process.communicating):
         state = "elsewhere"
     return Spot(state, _call(frames), place(frames))
+
+
+def _sampled_spot(process: Process, frames: tuple[Frame, ...]) -> Spot | None:
+    """What only several samples of a living process can tell."""
+    view, top = View(process), frames[0]
+    if process.on_cpu and view.is_busy and not (process.communicating or distributed_call(frames)):
+        return Spot("elsewhere", "", place(frames))
+    if top.function in _DDP_BROADCASTS and top.origin == "runtime":
+        return Spot("waiting", "broadcast", place(frames))
+    if view.waits_natively or view.waits_on_store or "/torch/distributed/" in top.file:
+        return Spot("waiting", _call(frames), place(frames))
+    # A listener thread waits all the time. The main thread's own sleep then says more.
+    if top.origin == "user" and "sleep(" in top.source and not process.communicating:
+        return Spot("elsewhere", "", place(frames))
+    return None
+
+
+def _is_on_world(process: Process) -> bool:
+    """DDP's own calls, and waits whose call is out of sight, are taken to be."""
+    return (
+        process.inside is None
+        or process.inside.on_world
+        or process.inside.name.endswith(("process_group", "new_group"))
+    )
 
 
 def _call(frames: tuple[Frame, ...]) -> str:
@@ -85,9 +112,12 @@ def odd_ones_out(graph: Graph) -> list[Root]:
     everyone = len(spots) == graph.job.world_size
     waiting = {rank for rank, spot in spots.items() if spot.state == "waiting"}
     elsewhere = {rank for rank, spot in spots.items() if spot.state == "elsewhere"}
+    # Ranks that disagree in a smaller group are stuck whatever an outsider does.
+    in_subgroups = [spots[rank].call for rank in waiting if not _is_on_world(graph.processes[rank])]
+    self_made = len(in_subgroups) == len(waiting) and len(set(in_subgroups)) > 1
     if elsewhere and (waiting or (usual.state == "unclear" and count > len(odd))):
         few = len(elsewhere) * 2 < len(spots) or (len(spots) == 2 and everyone and bool(waiting))
-        return [_missing(graph, spots, elsewhere, few)]
+        return [_missing(graph, spots, elsewhere, few and not self_made)]
     calls = Counter(spot.call for spot in spots.values() if spot.call)
     unclear = spots.keys() - waiting - elsewhere
     if len(calls) == 1 and usual.call and 0 < len(unclear) < count:
@@ -117,7 +147,6 @@ def where(spots: dict[int, Spot]) -> str:
 def _missing(graph: Graph, spots: dict[int, Spot], ranks: set[int], sure: bool) -> Root:
     calls = {spot.call for spot in spots.values() if spot.call}
     kind: Kind = "rendezvous" if calls == {"init_process_group"} else "missing-rank"
-    moment = "a few seconds" if graph.job.attached else "one moment"
     in_loader = any(View(graph.processes[rank]).is_in_loader for rank in ranks)
     finding = Finding(
         kind if sure else "inconclusive",
@@ -127,7 +156,8 @@ def _missing(graph: Graph, spots: dict[int, Spot], ranks: set[int], sure: bool) 
         sorted(ranks) if sure else [],
         [] if sure else sorted(ranks),
         "code" if sure else "unknown",
-        where(spots) + f" Stacks show {moment}, so it may only have been slow." * (not graph.has_timeout),
+        where(spots)
+        + " Stacks show one moment, so it may only have been slow." * (not (graph.has_timeout or graph.job.attached)),
         "Look at what the dataset is reading." if in_loader else "Look at what that line waits for.",
     )
     workers = [(rank, worker) for rank in sorted(ranks) for worker in graph.processes[rank].workers if in_loader]
@@ -141,6 +171,7 @@ def _mismatch(graph: Graph, spots: dict[int, Spot], calls: Counter[str], everyon
     odd = {rank for rank, spot in spots.items() if spot.call not in ("", usual)}
     # With more ranks on each side, they may be in different groups, and wait for a third party.
     sure = everyone and len(odd) == 1 and count == len(spots) - 1 > 1
+    sure = sure and all(_is_on_world(graph.processes[rank]) for rank in spots)
     # Blocked in its launch queue, a host can be behind the others. One that sleeps through several samples is not.
     sleeps = graph.job.attached and not any(_spins(graph, rank) for rank in odd)
     if "backward" in calls and not graph.has_timeout and not sleeps:
@@ -151,7 +182,7 @@ def _mismatch(graph: Graph, spots: dict[int, Spot], calls: Counter[str], everyon
     finding = Finding(
         "group-order" if "new_group" in calls else "uneven-steps" if is_uneven else "collective-mismatch",
         "likely" if sure else "unknown",
-        f"Stall: {words.who(odd, graph.processes)} called {spots[min(odd)].call} where the others called {usual}."
+        f"Stall: {words.who(odd, graph.processes)} is in {spots[min(odd)].call} while the others are in {usual}."
         if sure
         else f"Stall: {name_ranks(rank for rank, spot in spots.items() if spot.call)} are in different collectives.",
         sorted(odd) if sure else [],

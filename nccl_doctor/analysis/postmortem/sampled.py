@@ -4,6 +4,7 @@ from collections import Counter
 
 from ...model import Finding, Process, name_hosts, name_ranks
 from .. import links, words
+from ..fates import Fate
 from ..graph import Graph
 from ..root import Root
 from ..stacks import View
@@ -14,7 +15,10 @@ _PAIR_UP = "Give each send a matching recv, in the same order on both ranks, and
 
 
 def _is_stuck(process: Process, spot: Spot | None) -> bool:
-    return spot is not None and spot.state == "waiting" and not (process.moving or process.communicating)
+    """A side thread's traffic does not free the main thread. It does show that a side thread's wait is passing."""
+    if spot is None or spot.state != "waiting" or process.moving:
+        return False
+    return not process.communicating or bool(spot.call) or View(process).waits_natively
 
 
 def _sampled(graph: Graph) -> dict[int, Process]:
@@ -25,6 +29,8 @@ def is_advancing(graph: Graph) -> bool:
     spots, sampled = spots_of(graph, by_stacks_alone=True), _sampled(graph)
     if not sampled or _halted(graph) or any(_is_stuck(p, spots.get(rank)) for rank, p in sampled.items()):
         return False
+    if any(not process.moving for rank, process in sampled.items() if rank not in spots):
+        return False  # Without its stack, it may be waiting.
     if any(process.communicating for process in sampled.values()):
         return True
     return not graph.job.hidden and all(process.moving for process in sampled.values())
@@ -76,6 +82,29 @@ def machines(graph: Graph) -> list[Root]:
 
 def _has_rank_elsewhere(graph: Graph) -> bool:
     return any(spot.state == "elsewhere" for spot in spots_of(graph).values())
+
+
+def gone(graph: Graph) -> list[Root]:
+    """Ranks that run nowhere, while all the others wait. On NCCL a peer's death raises nothing."""
+    job, spots = graph.job, spots_of(graph)
+    all_wait = bool(spots) and all(_is_stuck(process, spots.get(rank)) for rank, process in _sampled(graph).items())
+    if not (job.hidden and job.searched_everywhere and all_wait) or job.provisional:
+        return []
+    if any(spot.call == "init_process_group" for spot in spots.values()):
+        return []
+    # If most have left, those that stay may be the odd ones. One that timed out was only the first to.
+    sure = len(job.hidden) * 2 <= job.world_size and not any(graph.fate(rank) is Fate.VICTIM for rank in job.hidden)
+    sure = sure and (len(job.hidden) == 1 or len(job.hidden) * 2 < job.world_size)
+    finding = Finding(
+        "rank-died",
+        "likely" if sure else "unknown",
+        f"Stall: {words.verb(job.hidden, 'is', 'are')} no longer running, and the others wait.",
+        sorted(job.hidden) if sure else [],
+        [] if sure else sorted({*job.hidden, *spots}),
+        why=where(spots),
+        fix="Read the end of the missing output, and look for an out-of-memory kill in dmesg.",
+    )
+    return [Root(finding)]
 
 
 def by_arguments(graph: Graph) -> list[Root]:
@@ -187,14 +216,21 @@ def nothing_shows(graph: Graph) -> Finding:
         summary = f"Stall: {name_ranks(sampled)} did not move between the samples, and no rank stands out."
     else:
         summary = "No rank was seen waiting for another, and none was seen to communicate."
-    hidden = graph.job.hidden
+    has_stacks = any(View(process).frames for process in sampled.values())
     return Finding(
         "inconclusive",
         "unknown",
         summary if not graph.job.provisional else summary.replace(name_ranks(sampled), "its processes"),
-        why=words.sentence(f"{name_ranks(hidden)} could not be found: on another node, or no longer running")
-        if hidden
-        else "Stacks show neither on which group a call is, nor its sizes, nor how many came before it.",
-        fix="Next time, start the job with `nccl-doctor run -- COMMAND`, which records every call."
-        + " On Slurm, `nccl-doctor attach --job` looks at all nodes." * bool(hidden),
+        why="Stacks show neither on which group a call is, nor its sizes, nor how many came before it." * has_stacks,
+        fix="Next time, start the job with `nccl-doctor run -- COMMAND`, which records every call.",
     )
+
+
+def caveat(graph: Graph) -> list[str]:
+    spans = [p.samples[-1].time - p.samples[0].time for p in _sampled(graph).values() if View(p).frames]
+    if not spans or graph.has_timeout:
+        return []
+    return [
+        f"The samples span {words.seconds(max(spans))}, so the job may only be slow. If its steps take longer, "
+        "raise --samples or --interval."
+    ]
