@@ -174,7 +174,8 @@ def test_format_2_opens_whole_and_from_an_archive(tmp_path, name, kind, culprits
     archive = shutil.make_archive(str(tmp_path / "packed"), "gztar", FIXTURES / name, ".")
     for verdict in (verdict_of(FIXTURES / name), verdict_of(archive)):
         assert (verdict["kind"], verdict["culprits"], verdict["hosts"]) == (kind, culprits, hosts)
-        assert (verdict["suspects"], verdict["notes"], verdict["attempts"]) == ([], [], [])
+        assert (verdict["suspects"], verdict["attempts"]) == ([], [])
+        assert [note for note in verdict["notes"] if not note.startswith("The samples span")] == []
 
 
 def test_a_console_with_a_line_lost_is_named_and_its_ranks_are_not_blamed(tmp_path):

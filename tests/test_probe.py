@@ -183,7 +183,12 @@ def test_the_probe_and_the_agent_run_on_python_3_9_beside_a_torch_that_lacks_eve
         "is_initialized = bool\n"
         "def init_process_group(backend, init_method=None, timeout=None, world_size=1, rank=0, store=None): pass\n"
     )
-    code = "import torch.distributed as dist; dist.init_process_group('gloo'); raise KeyError('mine')"
+    # Real torch takes far longer to import than the rank's agent takes to start.
+    code = (
+        "import glob, time, torch.distributed as dist; dist.init_process_group('gloo')\n"
+        "while len(glob.glob('run/nodes/*/heartbeat.json')) < 2: time.sleep(0.05)\n"
+        "raise KeyError('mine')"
+    )
     run = doctor(["env", f"NCCL_DOCTOR_LOCAL={tmp_path}/another-node", str(python), "-c", code])
     assert (run.wait(), run.verdict["kind"], run.verdict["culprits"]) == (1, "rank-died", [0])
     assert "KeyError ('mine')" in run.verdict["summary"]

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import threading
 from typing import Any, NamedTuple
 
 from .frames import RawFrame
@@ -16,6 +17,7 @@ TIMEOUT = 3.0
 TRIES = 3  # A running thread can change its stack in mid-read.
 
 _running: set[subprocess.Popen[bytes]] = set()
+_starting = threading.Lock()
 
 
 class RawStack(NamedTuple):
@@ -50,6 +52,8 @@ def dump(program: str | None, pid: int) -> list[RawStack]:
 
 
 def stop() -> None:
+    """For the end of the process. The lock stays taken, or a thread whose py-spy is killed would try again."""
+    _starting.acquire(timeout=TIMEOUT)
     for spy in list(_running):
         spy.kill()
 
@@ -65,15 +69,16 @@ def threads(program: str | None, pid: int, *options: str) -> list[dict[str, Any]
     reason = ""
     for _ in range(TRIES):
         try:
-            spy = subprocess.Popen(
-                [program, "dump", "--nonblocking", "--json", *options, "--pid", str(pid)],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-            )
+            with _starting:
+                spy = subprocess.Popen(
+                    [program, "dump", "--nonblocking", "--json", *options, "--pid", str(pid)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                )
+                _running.add(spy)
         except OSError as error:
             raise SpyError(error.strerror) from error
-        _running.add(spy)
         try:
             output, errors = spy.communicate(timeout=TIMEOUT)
         except subprocess.TimeoutExpired as error:
