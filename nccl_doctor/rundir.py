@@ -98,6 +98,8 @@ class StoredFrame(Struct, frozen=True, array_like=True):
     origin: Literal["user", "library", "runtime"]
     source: str
     loops: tuple[int, ...] | None
+    loop: str = ""
+    handler: str = ""
 
 
 class StoredError(Struct, frozen=True):
@@ -116,6 +118,7 @@ class StoredSignature(Struct, frozen=True, omit_defaults=True):
     shape: tuple[int, ...] | None = None
     reduce_op: str | None = None
     sync: bool = False
+    program: str = ""
 
 
 class StoredCall(Struct, frozen=True, array_like=True, gc=False):
@@ -135,6 +138,25 @@ class StoredCall(Struct, frozen=True, array_like=True, gc=False):
     failure: int
     state: str
     wait: str
+
+
+class StoredStop(Struct, frozen=True, array_like=True, gc=False):
+    milestone: str
+    """Empty for a call."""
+    signature: int
+    path: int
+
+
+class StoredTurn(Struct, frozen=True, array_like=True, gc=False):
+    """See `model.Turn`. Stops are numbered from 1, by their place in `StoredProcess.stops`."""
+
+    source: int
+    target: int
+    calls: int
+    steps: int
+    usual: int
+    habit: int
+    count: int
 
 
 class StoredGroup(Struct, frozen=True):
@@ -186,6 +208,7 @@ class StoredJoin(Struct, frozen=True):
     rank: int
     size: int
     address: str
+    framework: str = "torch"
 
 
 class StoredGathering(Struct, frozen=True):
@@ -213,6 +236,8 @@ class StoredProcess(Struct, omit_defaults=True):
     shortened: bool = False
     events: list[StoredEvent] = []
     loaders: dict[int, int] = {}
+    stops: list[StoredStop] = []
+    turns: list[StoredTurn] = []
     counters: list[StoredCounters] = []
     counted_calls: int = 0
     responsive: bool = True

@@ -1,4 +1,4 @@
-"""Reads the job's source files for a line's text and the loops around it."""
+"""Reads the job's source files for a line's text, and the loops and handlers around it."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ class _Outline(NamedTuple):
     loops: list[Span]
     functions: list[tuple[str, Span]]
     statements: list[Span]
+    handlers: list[tuple[Span, str]]
 
 
 class Sources:
@@ -31,6 +32,12 @@ class Sources:
     def loops(self, file: str, line: int) -> tuple[int, ...] | None:
         outline = self._outline(file)
         return None if outline is None else tuple(first for first, last in outline.loops if first <= line <= last)
+
+    def handler(self, file: str, line: int) -> str:
+        """`except` or `finally`, if the line is in such a block."""
+        outline = self._outline(file)
+        around = [] if outline is None else [kind for (first, last), kind in outline.handlers if first <= line <= last]
+        return around[-1] if around else ""
 
     def fits(self, file: str, line: int, function: str) -> bool:
         """Whether the file, which may have changed since the job ran, has a call in that function there."""
@@ -57,9 +64,12 @@ def _read_outline(file: str) -> _Outline | None:
     loops = [node for node in nodes if isinstance(node, (ast.For, ast.While))]
     functions = [node for node in nodes if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef))]
     calls = [node for node in nodes if isinstance(node, ast.Call)]
+    blocks = [(node.body, "except") for node in nodes if isinstance(node, ast.ExceptHandler)]
+    blocks += [(node.finalbody, "finally") for node in nodes if isinstance(node, ast.Try) and node.finalbody]
     outline = _Outline(
         sorted((loop.lineno, loop.body[-1].end_lineno or loop.lineno) for loop in loops),
         [(node.name, (node.lineno, node.end_lineno or node.lineno)) for node in functions],
         [(node.lineno, node.end_lineno or node.lineno) for node in calls] + [(n.lineno, n.lineno) for n in loops],
+        sorted(((body[0].lineno, body[-1].end_lineno or body[-1].lineno), kind) for body, kind in blocks),
     )
     return outline if text else None

@@ -1,10 +1,14 @@
 """What the scenarios share: they run on NCCL where each rank can have a GPU, and on gloo elsewhere."""
 
 import os
+import sys
 import time
 
 import torch
 import torch.distributed as dist
+
+FIXED = "--fixed" in sys.argv
+"""Scenarios that have a healthy twin run as that."""
 
 # What mpirun and srun give in place of torchrun's variables.
 _VARIABLES = (

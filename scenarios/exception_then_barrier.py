@@ -3,7 +3,7 @@
 ranks: 2
 kind: collective-mismatch
 culprits: 1
-says: KeyError
+says: raised KeyError ('labels') at exception_then_barrier.py:18, and is now in a `finally` block
 at: labels = batch["labels"]
 """
 

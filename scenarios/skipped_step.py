@@ -2,7 +2,7 @@
 
 kind: uneven-steps
 culprits: 1
-says: skipped a backward pass
+says: skipped backward in step 3
 at: dist.barrier()
 """
 

@@ -1,6 +1,8 @@
-"""Usage: fork_ranks.py RANKS SCRIPT. Runs a script written for torchrun in forked processes."""
+"""Usage: fork_ranks.py RANKS SCRIPT [ARGUMENT...]. Runs a script written for torchrun in forked processes."""
 
+import importlib
 import os
+import re
 import runpy
 import socket
 import sys
@@ -14,12 +16,15 @@ def main(rank, script):
     runpy.run_path(script, run_name="__main__")
 
 
-ranks, script = sys.argv[1:]
-if any(word in Path(script).read_text() for word in ("DistributedDataParallel", "fully_shard", "compile")):
+ranks, script = sys.argv[1:3]
+source = Path(script).read_text()
+if any(word in source for word in ("DistributedDataParallel", "fully_shard", "compile", "optim", "parallelize")):
     import torch._dynamo
     import torch.distributed.fsdp
+for name in re.findall(r"^needs: (deepspeed|accelerate)$", source, re.MULTILINE):
+    importlib.import_module(name)
 
 with socket.create_server(("127.0.0.1", 0)) as server:
     port = server.getsockname()[1]
-os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), WORLD_SIZE=ranks)
+os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), WORLD_SIZE=ranks, LOCAL_WORLD_SIZE=ranks)
 torch.multiprocessing.start_processes(main, (script,), int(ranks), start_method="fork")

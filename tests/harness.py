@@ -25,9 +25,9 @@ def torchrun(ranks, script, *options):
     return [sys.executable, "-m", "torch.distributed.run", *launch, str(script)]
 
 
-def forked(ranks, script):
+def forked(ranks, script, *arguments):
     """Ranks forked from one parent, which spares each of them the import of torch."""
-    return [sys.executable, str(Path(__file__).with_name("fork_ranks.py")), str(ranks), str(script)]
+    return [sys.executable, str(Path(__file__).with_name("fork_ranks.py")), str(ranks), str(script), *arguments]
 
 
 def write_script(directory, body, imports="from common import finish, pause, start"):

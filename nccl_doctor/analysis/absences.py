@@ -1,10 +1,12 @@
 """Roots that still run, but have not come to the operation that others wait in. They may only be slow."""
 
+from .. import frameworks
 from ..model import MAIN_THREAD, Finding, Op, Process, Site, State, name_ranks
-from . import backends, doubts, words
+from . import backends, doubts, history, phases, words
 from .durations import Durations
 from .fates import Fate
 from .graph import Graph, Meeting
+from .lapses import first_lapse
 from .root import Root, sites
 from .stacks import View, gil_holder, place, worker_place
 
@@ -115,26 +117,39 @@ def _root(graph: Graph, waits: dict[int, tuple[float, Meeting]], due_in: float, 
     target = "called init_process_group" if starting else f"reached {words.operation(op, graph.job, False)}"
     if op.call.is_p2p and not starting:
         target = f"answered rank {next(iter(meeting.waiting))}'s {words.operation(op, graph.job, False)}"
-    if not starting and any(rank not in graph.ledger.members(meeting.slot) for rank in named):
+    several = not starting and any(rank not in graph.ledger.members(meeting.slot) for rank in named)
+    if several:
         target = "reached the operations that others wait in"
     running = graph.job.outcome.state == "running" and meeting.waiting and op.state is not State.FAILED
     waiters = meeting.waiting.keys() - ranks
     waited = words.seconds(paused) if paused or graph.job.watched else "in vain"
     why = [f"{words.verb(waiters, 'has', 'have') if running else name_ranks(waiters)} waited {waited}"]
+    why[0] += phases.within((*op.call.inner, *op.call.path)) * (not starting)
+    if several and running:
+        held = {rank: hold.op for found in meetings for rank, hold in found.waiting.items()}
+        why[0] = f"for up to {waited}, {phases.waiting(graph.job, held)}"
     why += [words.agreeing(r, text) for r, text in words.grouped({r: _doing(graph, r) for r in named})[:4]]
+    setting_up = not starting and phases.is_starting(op)
+    if setting_up and all(r in graph.processes and _is_in_own_code(graph.processes[r]) for r in named):
+        why[-1] += ": still in the program's own code"
+    lead = "Start-up is stuck" if setting_up else "Stall"
+    first = graph.processes.get(min(culprits, default=-1))
+    lapse = first and first_lapse(first, (graph.processes[rank] for rank in waiters), [op])
+    why += history.lapse_told([min(culprits)], lapse, 0) if lapse else []
     finding = Finding(
         "rendezvous" if starting else "missing-rank",
         "likely" if culprits else "unknown",
-        f"Stall: {words.who(named, graph.processes)} {has} not {target}, and may only be slow."
+        f"{lead}: {words.who(named, graph.processes)} {has} not {target}, and may only be slow."
         if running
-        else f"Stall: {words.who(named, graph.processes)} had not {target} when the waiting ended.",
+        else f"{lead}: {words.who(named, graph.processes)} had not {target} when the waiting ended.",
         sorted(culprits),
         sorted(suspects),
         "code" if any(place(View(graph.processes[r]).frames) for r in culprits if r in graph.processes) else "unknown",
         " ".join(words.sentence(text) for text in why),
-        _fix(graph, min(named), starting),
+        _phase_fix(graph, min(named), meeting) or _fix(graph, min(named), starting),
     )
     extra = [site for rank in sorted(named) if rank in graph.processes for site in _sites(graph, rank)]
+    extra += sites(min(culprits), place(lapse.stops[0].path), "diverged") if lapse else []
     return Root(finding, meetings, paused, due_in, extra, is_absence=True)
 
 
@@ -143,9 +158,9 @@ def _doing(graph: Graph, rank: int) -> str:
     if process is None:
         return "left no trace: never started, ended before importing torch, or not reached by the probe"
     view, holder, error = View(process), gil_holder(process), graph.standings[rank].handling
-    where = words.at(place(view.frames))
+    where = words.at(place(view.frames)) + phases.within(view.frames)
     if error is not None:
-        return f"raised {words.error(error)}{words.at(place(error.frames))}, and is cleaning up{where}"
+        return words.raised(error, place(error.frames), view.frames) + where * all(not f.handler for f in view.frames)
     if holder is not None:
         thread = "" if holder.thread == MAIN_THREAD else " in another thread"
         return f"is holding the GIL{thread}{words.at(place(holder.frames))}"
@@ -168,6 +183,22 @@ def _last_call(graph: Graph, process: Process) -> str:
         return f"logged no call after {words.operation(process.ops[-1], graph.job, False)}"
     last = next((place(op.call.path) for op in reversed(process.ops) if op.call.path), None)
     return "had nothing unfinished" + (f" after a call{words.at(last)}" if last else "")
+
+
+def _is_in_own_code(process: Process) -> bool:
+    frames = View(process).frames
+    return bool(frames) and not any(frameworks.owner(frame.file) for frame in frames)
+
+
+def _phase_fix(graph: Graph, rank: int, meeting: Meeting) -> str:
+    if rank not in graph.processes or graph.standings[rank].handling is not None:
+        return ""
+    waiting = phases.of_call(meeting.call)
+    own = [phase for _, phase in frameworks.phases(View(graph.processes[rank]).frames)]
+    if slow := next(filter(None, (phase.slow for phase in (*waiting, *own))), ""):
+        return f"{slow} Raise --stall-after to wait longer."
+    are_few = len(meeting.waiting) < len(meeting.free)
+    return next(filter(None, (phase.advice for phase in waiting if are_few)), "")
 
 
 def _fix(graph: Graph, rank: int, starting: bool) -> str:

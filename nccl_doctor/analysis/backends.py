@@ -1,7 +1,7 @@
 """How each backend pairs, orders and finishes operations.
 
 Gloo blocks in wait() and runs operations independently. NCCL only enqueues them: the host runs ahead, and
-the device keeps the order.
+the device keeps the order. So does XLA, where an operation is a whole compiled program.
 """
 
 from collections.abc import Hashable
@@ -34,7 +34,12 @@ def channel(rank: int, call: Call) -> Channel:
 
 
 def runs_ahead(call: Call) -> bool:
-    return call.backend in ("nccl", "xccl")
+    return call.backend in ("nccl", "xccl", "xla")
+
+
+def makes_groups(call: Call) -> bool:
+    """XLA's groups are only the processes that a program spans."""
+    return call.backend != "xla"
 
 
 def stream(call: Call) -> Hashable:
@@ -79,6 +84,8 @@ def signature(call: Call) -> tuple[Hashable, ...]:
     """What the members of one operation must agree on."""
     if call.is_p2p:
         return ("message", call.dtype, call.numel)
+    if call.program:
+        return (call.name, call.program)
     if call.name in _ANY_SIZE:
         return (call.name, call.dtype if call.name == "all_to_all" else None)
     return (call.name, call.dtype, call.numel, call.peer, call.reduce_op)

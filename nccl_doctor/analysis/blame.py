@@ -1,7 +1,7 @@
 """Picks the side at fault in a conflict, or none.
 
-In order: a rank with an exception of its own; the minority; then tie-breakers, each of which must single
-out one side.
+In order: a rank with an exception of its own; one whose history shows the very mistake; the minority; then
+tie-breakers, each of which must single out one side.
 """
 
 from collections import Counter
@@ -9,16 +9,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ..model import Failure, Op, State
-from . import failures, steps
+from . import failures, rotations, stages, steps
 from .circles import knots, without
 from .conflicts import Conflict, Side, earlier_mismatch
 from .graph import Graph
+from .lapses import Lapse, first_lapse
 from .pattern import LEVELS, LONG_HABIT, Departure, Patterns
 from .peers import intended_peer
 from .twins import Twins
 
 MAX_COMPARED = 64  # Tie-breakers read whole histories. A wider tie is the program's fault, not one rank's.
 
+HABIT = 2
 COINCIDENCE = 16  # Up to this number, two groups may well be at the same collective by chance.
 
 
@@ -29,6 +31,8 @@ class Blame:
     errors: dict[int, Failure] = field(default_factory=dict)
     departures: dict[int, Departure] = field(default_factory=dict)
     intended: dict[int, int] = field(default_factory=dict)
+    shifts: dict[int, rotations.Shift] = field(default_factory=dict)
+    withheld: dict[int, int] = field(default_factory=dict)
     by_rule: bool = False
     """Decided by an exception, a vote or the rank's own pattern, and not by a weaker tie-breaker."""
 
@@ -43,6 +47,10 @@ class Judge:
         errors = self._errors(conflict)
         if errors:
             return Blame(set(errors), errors=errors, by_rule=True)
+        if shifts := rotations.shifted(self._graph, conflict):
+            return Blame(set(shifts), shifts=shifts, by_rule=True)
+        if withheld := stages.withheld(self._graph, conflict):
+            return Blame(set(withheld), withheld=withheld, by_rule=True)
         sides = conflict.sides
         most = max(len(side) for side in sides)
         if conflict.is_vote and sum(len(side) == most for side in sides) == 1 and self._has_quorum(conflict, most):
@@ -63,6 +71,9 @@ class Judge:
                 return Blame(_ranks(departed), departures=departures, by_rule=True)
         if may_not_be:
             return Blame(suspects=_ranks(sides))
+        lapsed = [side for side in sides if all(self._broke_habit(conflict, rank) for rank in side)]
+        if 0 < len(lapsed) < len(sides):
+            return Blame(_ranks(lapsed), by_rule=True)
         if self._graph.job.hidden:  # The remaining tie-breakers compare with the whole world.
             return Blame(suspects=_ranks(sides))
         for narrow in (self._by_exit, self._by_steps, self._by_earlier_mismatch, self._by_twins):
@@ -131,6 +142,10 @@ class Judge:
             longest = max((departure.habit for departure in found.values()), default=0)
             yield {rank: departure for rank, departure in found.items() if departure.habit * 4 > longest}
 
+    def _broke_habit(self, conflict: Conflict, rank: int) -> bool:
+        lapse = lapse_of(self._graph, conflict, rank)
+        return lapse is not None and lapse.habit >= HABIT and not lapse.usually
+
     def _by_exit(self, conflict: Conflict, sides: list[Side]) -> list[Side]:
         op = _any_op(conflict)
         standings = self._graph.standings
@@ -173,6 +188,13 @@ class Judge:
         knot = conflict.knot
         central = [side for side in sides if knot and not any(knots(without(knot, set(side))))]
         return central if len(central) > 1 else sides
+
+
+def lapse_of(graph: Graph, conflict: Conflict, rank: int) -> Lapse | None:
+    """Where a rank first went another way than the largest other side."""
+    others = max((side for side in conflict.sides if rank not in side), key=len, default={})
+    waited = [op for op in conflict.stances.values() if op is not None]
+    return first_lapse(graph.processes[rank], (graph.processes[other] for other in others), waited)
 
 
 def _ranks(sides: list[Side]) -> set[int]:

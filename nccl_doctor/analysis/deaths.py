@@ -110,6 +110,11 @@ def _advice(graph: Graph, rank: int) -> tuple[Cause, str]:
     if standing.error is not None:
         if failures.is_out_of_memory(standing.error):
             return "code", "Use less GPU memory on that rank, or find what else holds memory on its GPU."
+        if failures.is_device_assert(standing.error):
+            return "code", (
+                "A kernel's assertion failed, most often on an index out of range, such as a token id or label that is "
+                "too large. It may have been launched before that line: CUDA_LAUNCH_BLOCKING=1 shows the real one."
+            )
         if failures.points_at_machine(standing.error):
             return "machine", f"Check the GPUs of {words.host(process)} (nvidia-smi -q, Xid lines in dmesg)."
         return (

@@ -59,9 +59,10 @@ def _judge(graph: Graph, durations: Durations, found: list[Conflict], edges: cir
 
     if not graph.job.watched:
         judged = _without_echoes(judged)
+    judged, likewise = _first_of_stages(judged)
     # One rank's mistake shows in several places. A conflict that a known culprit is party to names nobody new.
     roots = []
-    named: set[int] = set()
+    named = set(likewise)
     doubted: set[int] = set()
     for conflict, blame in sorted(
         judged, key=lambda pair: (not pair[1].errors, not pair[1].by_rule, not pair[1].culprits)
@@ -70,8 +71,15 @@ def _judge(graph: Graph, durations: Durations, found: list[Conflict], edges: cir
         if not explained and (blame.culprits - named or blame.suspects - doubted):
             named |= blame.culprits
             doubted |= blame.suspects
-            roots.append(_root(graph, durations, conflict, blame))
+            roots.append(_root(graph, durations, conflict, blame, likewise if blame.withheld else set()))
     return roots
+
+
+def _first_of_stages(judged: list[tuple[Conflict, Blame]]) -> tuple[list[tuple[Conflict, Blame]], set[int]]:
+    """A stage's mistake is made by all its ranks, each in a pipeline of its own. One of them tells it for the rest."""
+    rest = sorted((blame for _, blame in judged if blame.withheld), key=lambda blame: min(blame.culprits))[1:]
+    dropped = set(map(id, rest))
+    return [pair for pair in judged if id(pair[1]) not in dropped], {rank for blame in rest for rank in blame.culprits}
 
 
 def _without_echoes(judged: list[tuple[Conflict, Blame]]) -> list[tuple[Conflict, Blame]]:
@@ -88,7 +96,7 @@ def _without_circle(knot: circles.Edges, conflict: Conflict) -> circles.Edges:
     return {**knot, first: {target: held for target, held in knot[first].items() if target is not second}}
 
 
-def _root(graph: Graph, durations: Durations, conflict: Conflict, blame: Blame) -> Root:
+def _root(graph: Graph, durations: Durations, conflict: Conflict, blame: Blame, likewise: set[int]) -> Root:
     waited = [meeting for meeting in conflict.meetings if meeting.waiting]
     held = {rank: hold.op for meeting in waited for rank, hold in meeting.waiting.items()}
     if conflict.form == "circle":
@@ -101,11 +109,11 @@ def _root(graph: Graph, durations: Durations, conflict: Conflict, blame: Blame) 
     finding = Finding(
         explanation.kind,
         "proven" if proven else "likely",
-        explanation.summary(proven),
-        sorted(blame.culprits),
+        explanation.summary(proven, likewise),
+        sorted(blame.culprits | likewise),
         sorted(blame.suspects),
         "code",
-        explanation.why(),
+        explanation.why(likewise),
         explanation.fix(),
     )
     due = proven or (conflict.firm and graph.job.outcome.state != "running")

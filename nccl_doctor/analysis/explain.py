@@ -1,20 +1,30 @@
 """Puts a judged conflict into words: its kind, why it happened, and what to do."""
 
-from ..model import Kind, Op, Site, name_ranks
-from . import steps, words
-from .blame import Blame
+from itertools import islice
+
+from ..model import Frame, Kind, Op, Site, name_ranks
+from . import history, phases, stages, steps, words
+from .backends import makes_groups
+from .blame import Blame, lapse_of
 from .conflicts import Conflict
 from .fates import Fate
 from .graph import Graph
 from .root import sites
 from .setup import CREATION_FIX
-from .stacks import loops, place
+from .stacks import View, loops, place
+
+MAX_TRACED = 8
 
 IN_ORDER = "Make every member call the same collectives in order: look for a branch on rank or on local data."
 SAME_STEPS = (
     "Run the same steps on every rank: decide to skip or stop together (all_reduce the flag), "
     "or wrap a DDP loop in model.join()."
 )
+SAME_BATCHES = "Give every rank the same number of batches, or wrap the loop in model.join()."
+SKIP_TOGETHER = (
+    "Skip on every rank or on none: all_reduce the flag first, or run backward anyway on a loss that is set to zero."
+)
+OWN_GROUP = "Give messages a group of their own outside the pool, or advance the iterator on every rank."
 
 
 class Explanation:
@@ -29,13 +39,17 @@ class Explanation:
             steps.exited_early(graph.standings[rank].exit, self._ops[0]) for rank in blame.culprits
         )
         strayed = conflict.has_p2p and any(d.op.call.path != d.expected.call.path for d in blame.departures.values())
-        self._uneven = None if blame.errors or self._quit or strayed else steps.uneven(graph, conflict, blame.culprits)
+        explained = bool(blame.errors or blame.shifts or blame.withheld)
+        traced = [] if explained or self._quit else sorted(blame.culprits)[:MAX_TRACED]
+        self._lapses = {rank: lapse for rank in traced if (lapse := lapse_of(graph, conflict, rank))}
+        self._lapse = self._lapses.get(min(blame.culprits, default=-1))
+        self._uneven = None if explained or self._quit or strayed else steps.uneven(graph, conflict, blame.culprits)
         self._about_creation = not blame.errors and self._is_about_creation()
         self.kind = self._kind()
 
     def _is_about_creation(self) -> bool:
         """A side is making a group, or uses one that the other side has not made."""
-        used = {op.call.group for op in self._ops}
+        used = {op.call.group for op in self._ops if makes_groups(op.call)}
         histories = self._graph.ledger.histories
         if not self._graph.job.watched:  # Logs list only the groups that a rank has used.
             return False
@@ -49,17 +63,17 @@ class Explanation:
 
     def _kind(self) -> Kind:
         conflict = self._conflict
-        if self._about_creation:
+        if self._about_creation or self._blame.shifts:
             return "group-order"
-        if self._uneven is not None:
+        if self._uneven is not None or (self._lapse is not None and self._lapse.is_backward):
             return "uneven-steps"
-        if self._culprit_left:
+        if self._culprit_left and self._lapse is None and not self._blame.withheld:
             return "rank-died"
         if conflict.has_p2p:
             return "p2p-mismatch"
         if conflict.form == "left":
             return "collective-mismatch" if self._blame.culprits else "rank-died"
-        if conflict.form == "circle" and not self._blame.errors and self._only_order_differs():
+        if conflict.form == "circle" and not self._blame.errors and not self._lapse and self._only_order_differs():
             return "group-order"
         return "collective-mismatch"
 
@@ -73,15 +87,16 @@ class Explanation:
         op = self._stances[rank]
         return float("inf") if op is None else op.index
 
-    def summary(self, proven: bool) -> str:
+    def summary(self, proven: bool, likewise: set[int]) -> str:
         graph, blame = self._graph, self._blame
         stuck = any(
             graph.fate(rank) in (Fate.ALIVE, Fate.FINISHED) for r in self._conflict.meetings for rank in r.waiting
         )
         lead = "Failure" if not stuck else "Deadlock" if proven else "Stall"
+        lead = "Start-up is stuck" if stuck and any(map(phases.is_starting, self._ops)) else lead
         if not blame.culprits:
             return f"{lead}: {name_ranks(blame.suspects)} {self._undecided()}."
-        return f"{lead}: {words.who(blame.culprits, graph.processes)} {self._deed()}."
+        return f"{lead}: {words.who(blame.culprits | likewise, graph.processes)} {self._deed()}."
 
     def _undecided(self) -> str:
         if self._uneven is not None:
@@ -103,6 +118,12 @@ class Explanation:
         if blame.errors:
             then = "left the job" if op is None else f"went on to {op.call.name or 'a collective'}"
             return f"raised {blame.errors[rank].type} and {then}"
+        if blame.shifts:
+            return "fell out of step in a pool of process groups, through a send or receive"
+        if blame.withheld:
+            return "never sent a gradient back to the previous pipeline stage"
+        if self._lapse is not None and not self._about_creation:
+            return history.deed(self._lapse)
         if self._uneven is not None:
             if self._uneven.skipped is not None:
                 return "skipped a backward pass" if rank in self._uneven.fewer else "ran an extra backward pass"
@@ -123,7 +144,7 @@ class Explanation:
         return (
             "fell out of step with the others"
             if op.call.is_p2p or self._conflict.form == "circle"
-            else (f"called {op.call.name} where the others called {self._other(rank).call.name}")
+            else f"called {words.named(op.call)} where the others called {words.named(self._other(rank).call)}"
         )
 
     def _other(self, rank: int) -> Op:
@@ -138,29 +159,71 @@ class Explanation:
         fields = {"dtype": "dtype", "numel": "shape", "reduce_op": "reduce op", "peer": "root"}
         return next((word for name, word in fields.items() if len({getattr(c, name) for c in calls} - {None}) > 1), "")
 
-    def why(self) -> str:
-        blame = self._blame
-        parts = []
-        if blame.errors:
-            said = {r: f"raised {words.error(e)}{words.at(place(e.frames))}" for r, e in blame.errors.items()}
-            parts += [f"{name_ranks(ranks)} {text}, and is cleaning up" for ranks, text in words.grouped(said)[:2]]
-        if self._uneven is not None:
-            parts.append(self._counts(self._uneven))
-        else:
+    def why(self, likewise: set[int]) -> str:
+        blame, job = self._blame, self._graph.job
+        said = {rank: words.raised(e, place(e.frames), self._frames(rank)) for rank, e in blame.errors.items()}
+        parts = [words.agreeing(ranks, text) for ranks, text in words.grouped(said)[:2]]
+        parts += history.shifts_told(job, blame.shifts) if blame.shifts else []
+        parts += self._lapses_told()
+        if self._uneven is None or self._lapse is not None:
             parts.append(self._positions())
-            parts += [self._departure(rank) for rank in sorted(blame.departures.keys() & blame.culprits)[:2]]
+        else:
+            parts.append(history.counts_told(self._graph, self._conflict, self._uneven))
+        if self._uneven is None:
+            parts += [
+                history.departure_told(job, rank, departure, departure.op is self._stances[rank])
+                for rank in sorted(blame.departures.keys() & blame.culprits - self._lapses.keys())[:2]
+                if (departure := blame.departures[rank])
+            ]
         parts += [f"rank {peer} is the one that waits for rank {rank}" for rank, peer in blame.intended.items()]
+        parts += [
+            f"rank {rank} has run its backward step and never sent rank {waiter} the gradient of its input"
+            for rank, waiter in blame.withheld.items()
+        ] or self._never_sent()
+        parts += [f"the same goes for {name_ranks(likewise)}"] if likewise else []
         if not blame.culprits:
             parts.append("nothing shows which side is wrong")
         return " ".join(words.sentence(part) for part in parts if part)
 
+    def _frames(self, rank: int) -> tuple[Frame, ...]:
+        op = self._stances[rank]
+        return View(self._graph.processes[rank]).frames if op is None else op.call.path
+
+    def _lapses_told(self) -> list[str]:
+        alike: dict[str, list[int]] = {}
+        for rank, lapse in self._lapses.items():
+            alike.setdefault(history.deed(lapse), []).append(rank)
+        told = []
+        for ranks in list(alike.values())[:2]:
+            stance, ops = self._stances[ranks[0]], self._graph.processes[ranks[0]].ops
+            told += history.lapse_told(ranks, self._lapses[ranks[0]], (stance or ops[-1]).index)
+        return told
+
+    def _never_sent(self) -> list[str]:
+        """Of use only where messages have gone the other way."""
+        return [
+            f"rank {op.call.peer} has never sent rank {rank} anything"
+            for rank, op in self._stances.items()
+            if op is not None and op.call.name == "recv" and op.call.peer is not None
+            if stages.never_sent(self._graph, op.call.peer, rank)
+            and not stages.never_sent(self._graph, rank, op.call.peer)
+        ][:2]
+
     def _positions(self) -> str:
         conflict, job = self._conflict, self._graph.job
+        first, second = conflict.sides[0], conflict.sides[-1]
+        making = [next(iter(side.values())) for side in (first, second)]
+        if making[0] and making[0].call.name == "new_group" and not (making[1] and making[1].call.is_creation):
+            call = f"{words.operation(making[0], job)}{words.at(place(making[0].call.path))}"
+            extra = "an extra " * (len(first) <= len(second))
+            made = f"{words.verb(first, 'is', 'are')} in {extra}{call}, which {name_ranks(second)} did not call"
+            return f"{made}. {words.sentence(phases.waiting(job, second))}" if making[1] else made
         if conflict.form == "circle":
             # Each side is held in the operation after the one that needs it, which the next side must join.
             following = conflict.sides[1:] + conflict.sides[:1]
             return words.listed(
                 f"{words.verb(side, 'waits', 'wait')} for {name_ranks(needed)} in {words.operation(op, job, False)}"
+                + phases.within((*op.call.inner, *op.call.path))
                 for side, needed in zip(conflict.sides, following, strict=True)
                 if (op := next(iter(side.values())))
             )
@@ -170,7 +233,7 @@ class Explanation:
             return f"{name_ranks(waiting)} called {operation}, and {name_ranks(left)} finished without it"
         op = self._ops[0]
         said = {
-            rank: words.arguments(theirs.call) if self._differing() else theirs.call.name
+            rank: words.arguments(theirs.call) if self._differing() else words.named(theirs.call)
             for rank, theirs in self._stances.items()
             if theirs is not None
         }
@@ -178,48 +241,27 @@ class Explanation:
         what = "message" if op.call.is_p2p else "collective"
         return f"{what}{'' if op.aligned else f' #{op.seq}'} on {words.group(job.groups[op.call.group])} is {sides}"
 
-    def _departure(self, rank: int) -> str:
-        op, expected, _ = self._blame.departures[rank]
-        before = f"{expected.call.name}{words.at(place(expected.call.path))}"
-        if (op.call.name, op.call.path) == (expected.call.name, expected.call.path):
-            before = words.operation(expected, self._graph.job).replace(f" #{expected.seq}", "")
-        if op is self._stances[rank]:
-            return f"in earlier rounds, rank {rank} called {before} at this point"
-        what = f"{words.operation(op, self._graph.job, False)}{words.at(place(op.call.path))}"
-        return f"rank {rank} left its pattern earlier, with {what}, where it used to call {before}"
-
-    def _counts(self, uneven: steps.Uneven) -> str:
-        processes = self._graph.processes
-        if uneven.skipped is not None:
-            where = words.at(place(uneven.skipped.call.path))
-            return f"{name_ranks(uneven.fewer)} came to {uneven.skipped.call.name}{where} without a backward pass"
-        lengths = steps.loader_lengths(self._graph, self._conflict)
-        (few, size), *rest = words.grouped({r: str(n) for r, n in lengths.items()}) or [([], "")]
-        if rest:
-            whose = f"rank {few[0]}'s DataLoader has" if len(few) == 1 else f"the DataLoaders of {name_ranks(few)} have"
-            others = "; ".join(f"on {name_ranks(ranks)} it has {n}" for ranks, n in rest[:3])
-            if len(rest) == 1 and len(rest[0][0]) > len(few):
-                others = f"the others' have {rest[0][1]}"
-            return f"{whose} {words.count(int(size), 'batch', 'batches')}; {others}"
-        short, long = self._stances[uneven.fewer[0]], self._stances[uneven.more[0]]
-        assert long is not None
-        done = processes[uneven.fewer[0]].steps if short is None else short.step or 0
-        after = f" after {words.count(done, 'backward pass', 'backward passes')}" if done else ""
-        reached = f", with {long.step} begun" if done and long.step != done else ""
-        return (
-            f"{name_ranks(uneven.fewer)} left the loop{after}; "
-            f"{words.verb(uneven.more, 'is', 'are')} still in it{words.at(place(long.call.path))}{reached}"
-        )
-
     def fix(self) -> str:
         if self._blame.errors:
             return "Mend that exception, and keep collectives out of `except` and `finally` blocks."
         if self._about_creation:
             return CREATION_FIX
+        if self._blame.shifts:
+            return OWN_GROUP
+        ranks = sorted(self._stances, key=lambda rank: rank not in self._blame.culprits)
+        used = phases.in_use(self._graph.processes[ranks[0]])
+        if self._blame.withheld:
+            return next(
+                filter(None, (f.no_gradients for f in used)), "Make each stage use the tensor that it receives."
+            )
+        if self._lapse is not None and self._lapse.skipped and self._lapse.is_backward:
+            return SKIP_TOGETHER
         if self._uneven is not None:
-            if len(set(steps.loader_lengths(self._graph, self._conflict).values())) > 1:
-                return "Give every rank the same number of batches, or wrap the loop in model.join()."
-            return SAME_STEPS
+            lengths = set(steps.loader_lengths(self._graph, self._conflict).values())
+            usual = SAME_BATCHES if len(lengths) > 1 else SAME_STEPS
+            return next(filter(None, (framework.uneven for framework in used)), usual)
+        if advice := self._phase_advice():
+            return advice
         if self._differing():
             return f"Use the same {self._differing()} on both sides" + (
                 ": pad, or exchange sizes first." if self._differing() == "shape" else "."
@@ -227,13 +269,23 @@ class Explanation:
         if self.kind == "rank-died":
             return "Keep every rank in the job until its last operation: decide to stop together."
         if self.kind == "p2p-mismatch":
+            if driver := next((f for f in used if f.uneven), None):
+                return f"Look for a call that only some stages make. {driver.uneven}"
             return (
                 "Give each send a matching recv, in the same order on both ranks. "
                 "For a two-way exchange, use batch_isend_irecv."
             )
         if self.kind == "group-order":
             return "Use the groups in the same order on every rank."
-        return IN_ORDER
+        return " ".join([IN_ORDER, *[framework.mismatch for framework in used if framework.mismatch][:1]])
+
+    def _phase_advice(self) -> str:
+        """Of a phase that one side is in, or was in when it went astray, and another is not."""
+        calls = [op.call for side in self._conflict.sides for op in islice(filter(None, side.values()), 1)]
+        found = [{phase.advice for phase in phases.of_call(call)} - {""} for call in calls]
+        shared = set.intersection(*found) if len(found) == len(self._conflict.sides) else set()
+        earlier = [phase.advice for lapse in self._lapses.values() for phase in phases.of_call(lapse.stops[0])]
+        return next(filter(None, (*earlier, *(text for advice in found for text in sorted(advice - shared)))), "")
 
     def sites(self) -> list[Site]:
         blame = self._blame
@@ -242,7 +294,11 @@ class Explanation:
             op = self._stances[rank]
             if rank in blame.errors:
                 found += sites(rank, place(blame.errors[rank].frames), "diverged")
-            elif rank in blame.departures:
+            elif rank in blame.shifts:
+                found += sites(rank, place(blame.shifts[rank].message.call.path), "diverged")
+            elif rank in self._lapses:
+                found += sites(rank, place(self._lapses[rank].stops[0].path), "diverged")
+            if rank in blame.departures and rank not in blame.errors:
                 found += sites(rank, place(blame.departures[rank].op.call.path), "diverged")
             if op is not None:
                 found += sites(rank, place(op.call.path), "diverged")

@@ -75,3 +75,7 @@ def points_at_machine(failure: Failure) -> bool:
 
 def is_out_of_memory(failure: Failure) -> bool:
     return failure.type == "OutOfMemoryError" or "out of memory" in failure.message
+
+
+def is_device_assert(failure: Failure) -> bool:
+    return "device-side assert" in failure.message

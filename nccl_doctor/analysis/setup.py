@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Hashable, Mapping
 
-from ..model import Finding, Op, Process, State, format_ranks, name_hosts, name_ranks
-from . import words
+from ..model import Finding, Frame, Op, Process, State, format_ranks, name_hosts, name_ranks
+from . import phases, words
 from .durations import Durations
 from .fates import Fate
 from .graph import Graph, Meeting
@@ -180,28 +180,32 @@ def group_order(graph: Graph, durations: Durations) -> list[Root]:
     paused = max(durations.longest(meeting) for meeting in meetings)
     said = words.grouped({rank: f"[{format_ranks(groups[key].ranks)}]" for rank, key in made.items()})
     alive = any(graph.fate(rank) is Fate.ALIVE for rank, _ in holds)
+    lead = "Start-up is stuck" if all(phases.is_starting(op) for _, op in holds) else "Deadlock"
     subject = words.who(culprits, graph.processes) if culprits else "ranks"
     finding = Finding(
         "group-order",
         "proven" if proven else "likely",
-        f"{'Deadlock' if alive else 'Failure'}: {subject} created process groups in "
+        f"{lead if alive else 'Failure'}: {subject} created process groups in "
         + ("a different order from the others." if culprits else "different orders."),
         sorted(culprits),
         [] if culprits else sorted(parties),
         "code",
         words.sentence(
-            f"new_group call #{name[1]} made " + words.listed(f"{of} on {name_ranks(r)}" for r, of in said)
+            f"new_group call #{name[1]} made " + words.listed(f"{of} on {name_ranks(r)}{words.at(_made_at(graph, r[0], made[r[0]]))}" for r, of in said)
         ).replace("New_group", "The new_group", 1),
         CREATION_FIX,
     )
     extra = [
         site
-        for rank in sorted(culprits)
-        for op in graph.processes[rank].ops
-        if op.call.name == "new_group" and op.call.group == made[rank]
-        for site in sites(rank, place(op.call.path), "diverged")
+        for rank in sorted((culprits or parties) & made.keys())
+        for site in sites(rank, _made_at(graph, rank, made[rank]), "diverged")
     ]
     return [Root(finding, meetings, paused, 0.0 if proven else durations.patience(meetings) - paused, extra)]
+
+
+def _made_at(graph: Graph, rank: int, group: str) -> Frame | None:
+    ops = graph.processes[rank].ops
+    return next((place(op.call.path) for op in ops if (op.call.name, op.call.group) == ("new_group", group)), None)
 
 
 CREATION_FIX = "Call new_group for every group on every rank, members or not, and in one order."

@@ -19,6 +19,8 @@ _BUSY = 0.1  # Of one core.
 def place(frames: Iterable[Frame]) -> Frame | None:
     """The innermost frame of the user's, or failing that of an installed package other than torch."""
     shown = [frame for frame in frames if frame.origin != "runtime"]
+    # A compiled function stands at its own head throughout, so its caller says more.
+    shown = [frame for frame in shown if not frame.source.startswith(("@", "def "))] or shown
     return next((frame for frame in shown if frame.origin == "user"), shown[0] if shown else None)
 
 
@@ -26,6 +28,14 @@ def loops(path: Iterable[Frame]) -> frozenset[tuple[str, int]] | None:
     """The loops that a call path is inside; None if that is not known."""
     known = [frame for frame in path if frame.loops is not None]
     return frozenset((frame.file, line) for frame in known for line in frame.loops or ()) if known else None
+
+
+def comes_before(first: Sequence[Frame], second: Sequence[Frame]) -> bool:
+    """Whether one path's line stands above the other's, in the function where they part."""
+    for mine, theirs in zip(reversed(first), reversed(second), strict=False):
+        if mine != theirs:
+            return (mine.file, mine.function) == (theirs.file, theirs.function) and mine.line < theirs.line
+    return False
 
 
 def distributed_call(frames: Sequence[Frame]) -> str:

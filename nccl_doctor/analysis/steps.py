@@ -1,5 +1,6 @@
 """Recognises ranks that ran different numbers of steps."""
 
+from collections import Counter
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from ..model import Call, Event, Op, Process
 from .conflicts import Conflict
 from .fates import Fate
 from .graph import Graph
-from .stacks import loops, place
+from .stacks import comes_before, loops, place
 
 MAX_SIDES = 8
 
@@ -118,6 +119,17 @@ def loader_lengths(graph: Graph, conflict: Conflict) -> dict[int, int]:
     return {rank: length for rank, length in lengths.items() if length is not None}
 
 
+def batches_drawn(graph: Graph, conflict: Conflict) -> dict[int, int]:
+    """How many batches each rank has drawn in the loop in dispute, which also a loader without a length shows."""
+    within = {loop for op in conflict.stances.values() if op is not None for loop in loops(op.call.path) or ()}
+    drawn: Counter[int] = Counter()
+    for rank in conflict.stances:
+        for turn in graph.processes[rank].trail:
+            if turn.target.name == "batch" and not within.isdisjoint(loops(turn.target.path) or ()):
+                drawn[rank] += turn.count
+    return drawn
+
+
 def have_left(graph: Graph, conflict: Conflict, found: Uneven) -> dict[int, int]:
     """For each rank, 1 if it has left the loop in dispute and 0 if it is still in it."""
     stances = conflict.stances
@@ -139,9 +151,4 @@ def exited_early(call: Event | None, op: Op) -> bool:
     """Whether an exit call stands inside a loop, or above the line that leads to the others' operation."""
     if call is None or place(call.path) is None:
         return False
-    if loops(call.path):
-        return True
-    for mine, theirs in zip(reversed(call.path), reversed(op.call.path), strict=False):
-        if mine != theirs:
-            return (mine.file, mine.function) == (theirs.file, theirs.function) and mine.line < theirs.line
-    return False
+    return bool(loops(call.path)) or comes_before(call.path, op.call.path)

@@ -20,6 +20,8 @@ class Twins:
         stance = stances[rank]
         ops = self._graph.processes[rank].ops
         mine = [op for op in ops if not op.call.is_creation and (stance is None or op.index <= stance.index)]
+        if any(op is not None and op.call.is_creation for op in stances.values()):
+            return False  # Only the other calls are compared.
         if conflict.has_p2p and not any(op.call.is_p2p for op in mine):
             return False  # Ranks that exchange no messages say nothing about who should.
         parts = {self._part(meeting.group.id) for meeting in conflict.meetings}

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from ..model import NOTICEABLE, Assessment, Attempt, Finding, Job, Kind, Verdict, name_ranks
-from . import deaths, nodes, postmortem, setup, unexplained, words
+from . import deaths, disagreements, nodes, phases, postmortem, setup, unexplained, words
 from .absences import absences
 from .citations import cited
 from .devices import device_stalls
@@ -11,8 +11,8 @@ from .disputes import disputes, doubtful_disputes
 from .durations import Durations
 from .fates import Fate, exit_status
 from .graph import Graph
-from .positions import now, positions
-from .root import Root, sites
+from .positions import positions, sites_now
+from .root import Root
 
 # Where several kinds fit, the first of these is the verdict's.
 PRECEDENCE: tuple[Kind, ...] = (
@@ -78,7 +78,7 @@ def assess(job: Job) -> Assessment:
     waits = frozenset(wait for root in due for meeting in root.meetings for wait in meeting.waits)
     slow = [root for root in roots if root.due_in > 0 and root.is_absence and root.paused >= NOTICEABLE]
     silent = not waits and due[0].finding.kind == "inconclusive"
-    return Assessment(_verdict(graph, due, slow), waits, paused, due_in, silent)
+    return Assessment(phases.in_own_terms(_verdict(graph, due, slow), job), waits, paused, due_in, silent)
 
 
 def _from_logs(graph: Graph) -> Verdict:
@@ -129,7 +129,7 @@ def _verdict(graph: Graph, due: list[Root], slow: list[Root]) -> Verdict:
     also = {rank for root in slow for rank in root.finding.culprits} - culprits
     suspects = ({rank for finding in findings for rank in finding.suspects} | also) - culprits
     heard = [rank for rank in (*sorted(culprits), *sorted(suspects)) if rank in graph.processes]
-    found = [site for rank in heard for site in sites(rank, now(graph, rank), "now")]
+    found = [site for rank in heard for site in sites_now(graph, rank)]
     found += [site for root in due for site in root.sites]
     hosts = {graph.processes[rank].host for rank in heard if rank in culprits or not culprits}
     hosts.update(host for finding in findings for host in finding.hosts)
@@ -167,7 +167,10 @@ def _nothing_found(graph: Graph) -> Verdict:
     job, outcome = graph.job, graph.job.outcome
     notes = list(job.notes)
     if not job.processes and outcome.state != "running":
-        notes.append("No process of the job called torch.distributed.init_process_group, so no rank was watched.")
+        notes.append(
+            "No process of the job called torch.distributed.init_process_group or jax.distributed.initialize, "
+            "so no rank was watched."
+        )
     if outcome.abandoned:
         summary = "The record ends while the job was still running, before any stall showed."
         return Verdict(kind="inconclusive", confidence="unknown", summary=summary, notes=notes)
@@ -178,7 +181,9 @@ def _nothing_found(graph: Graph) -> Verdict:
         left = [rank for rank, standing in graph.standings.items() if standing.fate is Fate.ALIVE]
         notes += [words.sentence(f"{name_ranks(job.hidden)} could not be seen from here")] if job.hidden else []
         notes += [words.sentence(f"{name_ranks(left)} outlived the command")] if left else []
-        return Verdict(kind="healthy", confidence="likely", summary="Healthy: the job finished.", notes=notes)
+        warnings = disagreements.warnings(graph)
+        summary = "The job finished, but its ranks' calls disagreed." if warnings else "Healthy: the job finished."
+        return Verdict(kind="healthy", confidence="likely", summary=summary, notes=notes, warnings=warnings)
     said = {
         rank: f"raised {words.error(s.error)}" if s.error else words.ending(exit_status(graph.processes[rank]))
         for rank, s in failed.items()

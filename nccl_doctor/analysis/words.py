@@ -4,6 +4,7 @@ import signal
 from collections.abc import Iterable
 from itertools import islice
 
+from .. import frameworks
 from ..model import (
     COMMUNICATOR_SETUP,
     Arguments,
@@ -39,6 +40,7 @@ def verb(ranks: Iterable[int], one: str, several: str) -> str:
 def agreeing(ranks: list[int], predicate: str) -> str:
     """`predicate` is written for one rank."""
     first, _, rest = predicate.partition(" ")
+    rest = rest.replace(", and is ", ", and are ") if len(set(ranks)) > 1 else rest
     return f"{verb(ranks, first, {'is': 'are', 'was': 'were'}.get(first, first))} {rest}"
 
 
@@ -75,7 +77,13 @@ def group(of: Group) -> str:
     if of.desc == "world":
         return "world"
     members = format_ranks(of.ranks) + ",..." * of.partial
+    if role := frameworks.role(of):
+        return f"{role} group [{members}]"
     return f"group {name} [{members}]" if (name := of.desc or of.name[:8]) else f"a group [{members}]"
+
+
+def named(call: Call) -> str:
+    return f"{call.program}()" if call.program else call.name
 
 
 def operation(op: Op, job: Job, details: bool = True) -> str:
@@ -90,13 +98,13 @@ def operation(op: Op, job: Job, details: bool = True) -> str:
         peer = "any rank" if call.peer is None else f"rank {call.peer}"
         text += f" {'to' if call.name == 'send' else 'from'} {peer}"
         text += f", {call.lane}," if call.lane.startswith("tag") else ""
-    text += f" on {group(of)}"
+    text += f" in {call.program}()" * bool(call.program) + f" on {group(of)}"
     return f"{text}, {arguments(call)}" if details and arguments(call) and "barrier" not in call.name else text
 
 
 def arguments(call: Call) -> str:
     if call.dtype is None:
-        return "" if call.numel is None else count(call.numel, "element")
+        return "" if call.numel is None or call.program or call.backend == "jax" else count(call.numel, "element")
     size = list(call.shape) if call.shape is not None else [call.numel] if call.numel is not None else ""
     text = f"{call.dtype}{size}"
     text += f", {call.reduce_op}" if call.reduce_op not in (None, "sum") else ""
@@ -126,6 +134,15 @@ def error(failure: Failure) -> str:
         message = message.partition("] ")[2].partition(". This is")[0]
     message = message if len(message) <= 160 else message[:157] + "..."
     return f"{failure.type} ({message.rstrip('.') if len(message) < 160 else message})" if message else failure.type
+
+
+def raised(failure: Failure, place: Frame | None, now: Iterable[Frame]) -> str:
+    """`raised KeyError at train.py:52, and is now in a `finally` block at train.py:60`."""
+    block = next((frame for frame in now if frame.handler), None)
+    then = "cleaning up"
+    if block is not None:
+        then = f"now in {'an' if block.handler == 'except' else 'a'} `{block.handler}` block{at(block)}"
+    return f"raised {error(failure)}{at(place)}, and is {then}"
 
 
 def ending(status: int | None) -> str:

@@ -45,5 +45,9 @@ class FrameTable:
     def _describe(self, file: str, line: int, function: str, interpreter: Interpreter) -> tuple[Any, ...]:
         """A `rundir.StoredFrame`."""
         whose = origin(file, interpreter.stdlib, interpreter.runtime_dirs)
-        loops = None if whose == RUNTIME else self._sources.loops(file, line)
-        return file, line, function, whose, self._sources.text(file, line), loops
+        sources, text = self._sources, self._sources.text(file, line)
+        if whose == RUNTIME:
+            return file, line, function, whose, text, None
+        loops = sources.loops(file, line)
+        loop = sources.text(file, loops[-1]) if loops else ""
+        return file, line, function, whose, text, loops, loop, sources.handler(file, line)

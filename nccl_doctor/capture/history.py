@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 CALLS_PER_JOB = 400_000
 LEAST = 16
+FEW_TURNS = 32  # A trail is kept whole or not at all. One as short as this is kept in a job of any size.
 USUAL_RUN_AHEAD, MAX_RUN_AHEAD = 64, 512
 
 

@@ -32,6 +32,8 @@ class Probed:
         self.values: dict[str, dict[int, Any]] = {"signature": {}, "path": {}, "error": {}}
         self.events: list[dict[str, Any]] = []
         self.loaders: dict[int, int] = {}
+        self.stops: list[tuple[str, int, int]] = []
+        self._turns: list[list[int]] = []
         self.status: dict[str, Any] = {}
         self.timeout: float | None = None
         self.calls = self.steps = self.backwards = 0
@@ -84,9 +86,9 @@ class Probed:
 
     def read_calls(self) -> list[RawCall]:
         """The ring and what was kept beside it, oldest first."""
-        data = self._read_ring(layout.RING_AT, layout.SIZE - layout.RING_AT)
+        data = self._read_ring(layout.RING_AT, layout.TRAIL_AT - layout.RING_AT)
         for _ in range(3):  # Two equal reads cannot hold a half-written record.
-            previous, data = data, self._read_ring(layout.RING_AT, layout.SIZE - layout.RING_AT)
+            previous, data = data, self._read_ring(layout.RING_AT, layout.TRAIL_AT - layout.RING_AT)
             if data == previous:
                 break
         self._read_journal()
@@ -97,6 +99,13 @@ class Probed:
             for _, row in sorted(rows.items())
             if row[10] in self.values["signature"]
         ]
+
+    def read_turns(self) -> list[list[int]]:
+        """Each a `rundir.StoredTurn`. None at all if some were lost."""
+        data = self._read_ring(layout.TRAIL_AT, len(self._turns) * layout.FIELD.size)
+        if not data or len(self._turns) >= layout.TRAIL_SLOTS:
+            return []
+        return [[*self._turns[at], count] for at, (count,) in enumerate(layout.FIELD.iter_unpack(data))]
 
     def _read_ring(self, offset: int, size: int) -> bytes:
         with (
@@ -151,6 +160,10 @@ class Probed:
         elif fact == "timeout":
             self.groups[entry["group"]]["timeout"] = entry["seconds"]
             self._note_timeout(entry["seconds"])
+        elif fact == "stop":
+            self.stops.append((entry["name"], entry["signature"], entry["path"]))
+        elif fact == "turn":
+            self._turns.append(entry["row"])
         elif fact == "loader":
             self.loaders[entry["path"]] = entry["batches"]
         else:

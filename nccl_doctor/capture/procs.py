@@ -23,10 +23,13 @@ class ProcStat(NamedTuple):
         return time.clock_gettime(time.CLOCK_BOOTTIME) - self.started / os.sysconf("SC_CLK_TCK")
 
 
-def proc_stat(pid: int) -> ProcStat | None:
-    """The main thread's line in /proc. Reading it takes no lock that a stuck process could hold."""
+def proc_stat(pid: int, all_threads: bool = False) -> ProcStat | None:
+    """The main thread's line in /proc, or that line with the CPU time of all.
+
+    Reading it takes no lock that a stuck process could hold.
+    """
     try:
-        fields = read(pid, f"task/{pid}/stat").rpartition(")")[2].split()
+        fields = read(pid, "stat" if all_threads else f"task/{pid}/stat").rpartition(")")[2].split()
         cpu = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
         exit_code = int(fields[49]) if len(fields) > 49 else -1
         return ProcStat(fields[0], int(fields[1]), cpu, int(fields[19]), exit_code)

@@ -42,7 +42,8 @@ class Sampler:
         return {pid: sample for pid, future in futures.items() if (sample := future.result())}
 
     def _sample(self, pid: int, probed: Probed | None) -> RawSample | None:
-        stat = procs.proc_stat(pid)
+        # XLA computes and compiles on threads of its own, while the main one sleeps.
+        stat = procs.proc_stat(pid, all_threads=bool(probed and probed.join and "framework" in probed.join))
         if stat is None or stat.state in "ZX":
             return None
         taken, calls = time.monotonic(), probed.calls if probed else 0

@@ -16,6 +16,7 @@ from .probed import Probed
 Record = dict[str, Any]
 
 _GROUP = ("number", "name", "generation", "size", "desc", "eager", "timeout", "path")
+_JOIN = ("rank", "size", "address", "framework")
 _GATHERING = ("address", "nodes", "node")
 _EVENT = ("fact", "time", "error", "path", "code")
 
@@ -66,33 +67,39 @@ class _Builder:
         calls, join = process.read_calls(), process.join
         signatures, counters = process.values["signature"], process.status.get("counters", [])
         recorded = len(calls)
+        turns = process.read_turns()
         if join and join["rank"] not in self._in_full:
+            turns = turns if len(turns) <= max(history.depth(join["size"]), history.FEW_TURNS) else []
             calls = history.shortened(calls, history.depth(join["size"]), signatures, counters)
+        stops = process.stops if turns else []
+        used = {call.signature for call in calls} | {signature for _, signature, _ in stops if signature}
         events = [{name: event[name] for name in _EVENT if name in event} for event in process.events]
         chains = dict(process.values["error"])
         if process.is_responsive and process.status.get("handling"):
             chains[len(chains) + 1] = process.status["handling"]
             events.append({"fact": "handling", "time": process.polled, "error": len(chains)})
         paths = {c.path for c in calls} | {e.get("path") for e in (*events, *process.groups.values())}
-        paths.update(process.loaders)
+        paths.update(process.loaders, (path for _, _, path in stops))
         errors = {c.handling for c in calls} | {c.failure for c in calls} | {e.get("error") for e in events}
         return {
             "pid": process.pid,
             "parent": process.hello["parent"],
             "started": process.hello["time"],
             "environment": process.hello["environment"],
-            "join": join and {name: join[name] for name in ("rank", "size", "address")},
+            "join": join and {name: join[name] for name in _JOIN if name in join},
             "gathering": process.gathering and {name: process.gathering[name] for name in _GATHERING},
             "ended": process.exit.ended,
             "status": process.exit.status,
             "groups": [_group(entry) for entry in process.groups.values()],
-            "signatures": {number: signatures[number] for number in {call.signature for call in calls}},
+            "signatures": {number: signatures[number] for number in used},
             "paths": {n: self.table.add(p, interpreter) for n, p in process.values["path"].items() if n in paths},
             "errors": {n: self._chain(chain, interpreter) for n, chain in chains.items() if n in errors},
             "calls": calls,
             "shortened": len(calls) < recorded,
             "events": events,
             "loaders": process.loaders,
+            "stops": stops,
+            "turns": turns,
             "counters": counters,
             "counted_calls": process.status.get("calls", 0),
             "responsive": process.is_responsive,

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 
+from .. import frameworks
 from ..model import Frame, Origin
 from ..sources import MAX_SOURCE, Sources
 from .limits import MIB
@@ -23,7 +24,7 @@ def origin(file: str) -> Origin:
         return "library"
     # py-spy cuts a path down to its package.
     short = file.partition("/")[0].removesuffix(".py") in sys.stdlib_module_names - {"test", "code"}
-    return "runtime" if short or _STDLIB.search(file) else "user"
+    return "runtime" if short or _STDLIB.search(file) else frameworks.origin(file, "user")
 
 
 class Frames:

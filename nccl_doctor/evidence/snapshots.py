@@ -2,6 +2,7 @@
 
 import hashlib
 
+from ..frameworks import origin
 from ..model import (
     Call,
     Counters,
@@ -16,9 +17,10 @@ from ..model import (
     Sample,
     Stack,
     State,
+    Turn,
     Wait,
 )
-from ..rundir import Snapshot, StoredCall, StoredFrame, StoredGroup, StoredProcess, StoredSample
+from ..rundir import Snapshot, StoredCall, StoredFrame, StoredGroup, StoredProcess, StoredSample, StoredStop
 
 
 class Shared:
@@ -34,7 +36,10 @@ class Shared:
 
 
 def frames_of(stored: list[StoredFrame]) -> list[Frame]:
-    return [Frame(f.file, f.line, f.function, f.origin, f.source, f.loops) for f in stored]
+    return [
+        Frame(f.file, f.line, f.function, origin(f.file, f.origin), f.source, f.loops, f.loop, f.handler)
+        for f in stored
+    ]
 
 
 def samples_of(stored: list[StoredSample], frames: list[Frame], calls: int = 0) -> list[Sample]:
@@ -64,8 +69,10 @@ class _Reader:
         self._frames = frames
         self._stored = stored
         self._shared = shared
+        whole = {number: self._lookup(path) for number, path in stored.paths.items()}
+        self._paths = {number: tuple(f for f in path if f.origin != "runtime") for number, path in whole.items()}
+        self._inner = {number: tuple(f for f in path if f.origin == "runtime") for number, path in whole.items()}
         self._groups = {group.number: self._group(group) for group in stored.groups}
-        self._paths = {number: self._lookup(path) for number, path in stored.paths.items()}
         self._errors = {number: self._failure(number) for number in stored.errors}
         self._calls: dict[tuple[int, ...], Call] = {}
 
@@ -103,6 +110,8 @@ class _Reader:
             steps=stored.steps,
             in_backward=stored.in_backward,
             loaders=[Loader(self._paths.get(path, ()), batches) for path, batches in stored.loaders.items()],
+            trail=self._trail(),
+            framework=join.framework if join else "torch",
             unresponsive=join is not None and not stored.responsive,
             shortened=stored.shortened,
         )
@@ -128,9 +137,28 @@ class _Reader:
             desc = "" if stored.desc in (None, "undefined") else str(stored.desc)
             self._shared.groups[key] = Group(
                 key, stored.name, ranks, desc=desc, generation=stored.generation, timeout=stored.timeout,
-                eager=stored.eager,
+                eager=stored.eager, path=self._paths.get(stored.path, ()),
             )  # fmt: skip
         return key
+
+    def _trail(self) -> list[Turn]:
+        stops = dict(enumerate(map(self._stop, self._stored.stops), 1))
+        return [
+            Turn(stops.get(t.source), stops[t.target], t.count, t.calls, t.steps, stops.get(t.usual), t.habit)
+            for t in self._stored.turns
+        ]
+
+    def _stop(self, stored: StoredStop) -> Call:
+        path, inner = self._paths.get(stored.path, ()), self._inner.get(stored.path, ())
+        if stored.milestone:
+            call = Call(stored.milestone, "", path=path, inner=inner)
+        else:
+            s = self._stored.signatures[stored.signature]
+            call = Call(
+                s.name, self._groups[s.group], s.backend, peer=s.peer, dtype=s.dtype, reduce_op=s.reduce_op,
+                path=path, inner=inner, program=s.program,
+            )  # fmt: skip
+        return self._shared.calls.setdefault(call, call)
 
     def _op(self, stored: StoredCall) -> Op:
         number = self._shared.number
@@ -156,6 +184,7 @@ class _Reader:
             call = Call(
                 s.name, self._groups[s.group], s.backend, s.lane, s.peer, s.dtype, s.shape, stored.numel,
                 s.reduce_op, s.sync, stored.thread, self._paths.get(stored.path, ()),
+                self._inner.get(stored.path, ()), s.program,
             )  # fmt: skip
             self._calls[key] = self._shared.calls.setdefault(call, call)
         return self._calls[key]

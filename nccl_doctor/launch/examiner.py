@@ -75,3 +75,5 @@ def _shorten(process: StoredProcess) -> None:
     kept = shortened(calls, PRINTED_CALLS, signatures, msgspec.to_builtins(process.counters))
     rounded = (call._replace(called_at=round(call.called_at, 4), ended_at=round(call.ended_at, 4)) for call in kept)
     process.calls = [StoredCall(*call) for call in rounded]
+    if len(process.turns) > PRINTED_CALLS:
+        process.stops, process.turns = [], []

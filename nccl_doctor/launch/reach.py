@@ -109,7 +109,7 @@ class Reach:
                 f"the probe has not reached it. Check {causes}. `nccl-doctor check` tests this."
             )
         elif now - self._placed_at > JOIN_WITHIN:
-            self._complain(f"no process has called init_process_group in {JOIN_WITHIN:.0f} s, so no rank is watched.")
+            self._complain(f"no process has joined a world in {JOIN_WITHIN:.0f} s, so no rank is watched.")
 
     def _remedy(self) -> str:
         return f"give --run-dir on a shared file system, {_OWN_NODE}"

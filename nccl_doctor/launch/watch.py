@@ -194,11 +194,12 @@ class Watch:
         return found.verdict
 
     def _sum_up(self, verdict: Verdict) -> None:
-        if verdict.kind != "healthy":
-            self.console.show(verdict)
-        elif self.monitor.state.reported is not None:
+        was_reported = self.monitor.state.reported is not None
+        if verdict.kind == "healthy" and was_reported:
             self.console.say("the job moved again and finished well, so that report is withdrawn.")
-        else:
+        if verdict.kind != "healthy" or verdict.warnings:
+            self.console.show(verdict)
+        elif not was_reported:
             for note in verdict.notes:
                 self.console.say(note)
 

@@ -22,6 +22,7 @@ from .job import (
     Sample,
     Stack,
     State,
+    Turn,
     Wait,
 )
 from .nodes import Gathering, Link, SilentNode
@@ -69,6 +70,7 @@ __all__ = [
     "State",
     "Tally",
     "Topic",
+    "Turn",
     "Verdict",
     "Wait",
     "format_ranks",

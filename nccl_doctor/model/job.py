@@ -33,6 +33,10 @@ class Frame(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     source: str = ""
     loops: tuple[int, ...] | None = None
     """First lines of the loops around this line in its function; None if the source was not readable."""
+    loop: str = ""
+    """The text of the innermost of those."""
+    handler: str = ""
+    """`except` or `finally`, if the line is in such a block."""
 
 
 class Stack(Struct, frozen=True, omit_defaults=True):
@@ -51,7 +55,7 @@ class Sample(Struct, frozen=True, omit_defaults=True):
     state: str = "S"
     """The main thread's letter in /proc: R, S, D, T and so on."""
     cpu: float = 0.0
-    """CPU seconds that the main thread has used."""
+    """CPU seconds that the main thread has used; under JAX, all threads."""
     calls: int = 0
     stacks: tuple[Stack, ...] = ()
     cited: Citation | None = None
@@ -82,6 +86,8 @@ class Group(Struct, frozen=True, omit_defaults=True):
     timeout: float | None = None
     eager: bool = False
     """Made by splitting the world's communicator, in which ranks outside the group take part too."""
+    path: tuple[Frame, ...] = ()
+    """Where one of its members made it."""
 
 
 class Call(Struct, frozen=True, omit_defaults=True, cache_hash=True):
@@ -102,6 +108,10 @@ class Call(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     sync: bool = False
     thread: int = MAIN_THREAD
     path: tuple[Frame, ...] = ()
+    inner: tuple[Frame, ...] = ()
+    """The frames of torch's or JAX's own that show a phase, which `path` leaves out."""
+    program: str = ""
+    """The compiled function that it stands for, by the name of that function's first collective."""
 
     @property
     def is_p2p(self) -> bool:
@@ -157,6 +167,27 @@ class Op(Struct, eq=False, gc=False, omit_defaults=True):
     aligned: bool = False
     """The count of earlier calls is lost, and `seq` only pairs the oldest unfinished ones."""
     cited: Citation | None = None
+
+
+class Turn(Struct, frozen=True, gc=False):
+    """A way that a rank went from one stop to the next, over its whole run.
+
+    A stop is a call without its size, or a milestone: a Call with no group, named `batch` (drawn from a DataLoader),
+    `forward` (through DDP), `backward` or `update` (an optimizer's step).
+    """
+
+    source: Call | None
+    """None at the start, and for the calls of side threads."""
+    target: Call
+    count: int
+    calls: int
+    """How many calls the process had made when it first went this way."""
+    steps: int
+    """And how many backward passes it had begun."""
+    usual: Call | None = None
+    """Where it had most often gone from `source` until then."""
+    habit: int = 0
+    """How often it had been at `usual`."""
 
 
 class Counters(Struct, frozen=True):
@@ -236,6 +267,10 @@ class Process(Struct, eq=False, omit_defaults=True):
     steps: int = 0
     in_backward: bool = False
     loaders: list[Loader] = []
+    trail: list[Turn] = []
+    """In the order of their first taking. It is whole or empty."""
+    framework: str = "torch"
+    """Whose world it joined: `torch` or `jax`."""
     unresponsive: bool = False
     """The probe's thread does not get to run, as when another thread holds the GIL."""
     basis: Basis = "probe"

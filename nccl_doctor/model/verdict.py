@@ -32,6 +32,7 @@ class Site(Struct, frozen=True):
     function: str
     source: str = ""
     role: Role = "now"
+    phase: str = ""
 
 
 class Position(Struct, frozen=True):
@@ -43,6 +44,8 @@ class Position(Struct, frozen=True):
     file: str | None = None
     line: int | None = None
     source: str = ""
+    phase: str = ""
+    """What a framework is doing for that line."""
 
 
 class Finding(Struct, frozen=True):
@@ -88,6 +91,8 @@ class Verdict(Struct, frozen=True, kw_only=True):
     notes: list[str] = []
     attempts: list[Attempt] = []
     """Empty unless there are several."""
+    warnings: list[str] = []
+    """Faults that did not stop the job."""
 
 
 class Assessment(Struct, frozen=True):

@@ -144,6 +144,7 @@ def _begin(
             record = Record()
             record.channel = backend.channel(None)
         record.signature = recorder.journal.known("signature").get(key) or _signature(recorder, key)
+    record.kind = (operator.name, backend, peer, reduce_op, key[7])
     record.numel = first.numel() if len(tensors) == 1 else sum(tensor.numel() for tensor in tensors)
     if batch:
         record.batch = batch[0].index

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import os
 import sys
 from collections import Counter
@@ -13,12 +12,8 @@ from urllib.parse import parse_qs, urlsplit
 
 from . import groups, layout
 from . import recorder as probe
-from .guard import safely, wrap
-from .ring import Record
-
-Arguments = dict[str, Any]
-# Runs before torch's function. What it returns runs after it, with the result or the exception.
-Before = Callable[[Arguments], "Callable[[Any, BaseException | None], None] | None"]
+from .guard import Arguments, around
+from .ring import Channel, Record
 
 
 class Creation:
@@ -31,35 +26,10 @@ class Creation:
         self._count = 0
 
     def install(self) -> None:
-        self._around("init_process_group", self._join)
-        self._around("_new_process_group_helper", self._create)
-        self._around("split_group", self._split)
-        self._around("destroy_process_group", self._destroy)
-
-    def _around(self, name: str, before: Before) -> None:
-        def make(original: Any) -> Any:
-            signature = inspect.signature(original)
-
-            def begin(args: Any, kwargs: Any) -> Any:
-                bound = signature.bind(*args, **kwargs)
-                bound.apply_defaults()
-                return before(bound.arguments)
-
-            def wrapper(*args: Any, **kwargs: Any) -> Any:
-                after = safely(begin, args, kwargs)
-                if after is None:
-                    return original(*args, **kwargs)
-                try:
-                    result = original(*args, **kwargs)
-                except BaseException as error:
-                    safely(after, None, error)
-                    raise
-                safely(after, result, None)
-                return result
-
-            return wrapper
-
-        wrap(self._c10d, name, make)
+        around(self._c10d, "init_process_group", self._join)
+        around(self._c10d, "_new_process_group_helper", self._create)
+        around(self._c10d, "split_group", self._split)
+        around(self._c10d, "destroy_process_group", self._destroy)
 
     def _join(self, arguments: Arguments) -> Any:
         if self._c10d.is_initialized() or arguments["backend"] == "fake":
@@ -70,11 +40,11 @@ class Creation:
         self._size = size
         recorder.journal.write("join", rank=rank, size=size, address=address)
         self._world = self._declare(recorder, "0", None, arguments["timeout"], desc="world")
-        record = _begin(recorder, "init_process_group", self._world)
+        record = begin(recorder, "init_process_group", self._world)
 
         def after(_: Any, error: BaseException | None) -> None:
             self._world = 0
-            _end(recorder, record, error)
+            end(recorder, record, error)
             if error is None and (rank, size) != (self._c10d.get_rank(), self._c10d.get_world_size()):
                 self._size = self._c10d.get_world_size()
                 recorder.journal.write("join", rank=self._c10d.get_rank(), size=self._size, address=address)
@@ -95,11 +65,11 @@ class Creation:
             name, desc = arguments["group_name"], arguments.get("group_desc")
             group = self._declare(recorder, name, ranks, arguments["timeout"], desc, eager)
             if eager or self._c10d.get_rank() in ranks:
-                record = _begin(recorder, "new_group", group)
+                record = begin(recorder, "new_group", group)
 
         def after(result: Any, error: BaseException | None) -> None:
             if record is not None:
-                _end(recorder, record, error)
+                end(recorder, record, error)
             pg = result[0] if isinstance(result, tuple) else result
             if isinstance(pg, self._c10d.ProcessGroup):
                 groups.register(recorder, pg, group, ranks or range(pg.size()))
@@ -131,10 +101,7 @@ class Creation:
         group = arguments["group"]
         if group is not None and group is not self._c10d._get_default_group():
             return lambda *_: recorder.groups.pop(group.group_name, None)
-        error = sys.exc_info()[1]
-        with recorder.lock:
-            handling = recorder.number_error(error) if error else 0
-            recorder.journal.write("leave", path=recorder.paths.number(sys._getframe()), error=handling)
+        leave(recorder)
         return lambda *_: recorder.groups.clear()
 
     def _declare(
@@ -183,13 +150,22 @@ def _identity(arguments: Arguments) -> tuple[int, int, str]:
     return find("rank"), find("world_size"), address
 
 
-def _begin(recorder: probe.Recorder, name: str, group: int) -> Record:
+def begin(recorder: probe.Recorder, name: str, group: int, backend: str = "", channel: Channel | None = None) -> Record:
+    """Record a call of set-up, which holds the host until all members have made it."""
     record = Record()
+    record.channel = channel
     with recorder.lock:
-        value = {"name": name, "group": group, "sync": True}
+        value = {"name": name, "group": group, "backend": backend, "sync": True}
         record.signature = recorder.journal.number("signature", (name, group), value, sys.maxsize)
     return recorder.begin(record)
 
 
-def _end(recorder: probe.Recorder, record: Record, error: BaseException | None) -> None:
+def end(recorder: probe.Recorder, record: Record, error: BaseException | None) -> None:
     recorder.settle(record, layout.FAILED if error else layout.COMPLETED, error)
+
+
+def leave(recorder: probe.Recorder) -> None:
+    error = sys.exc_info()[1]
+    with recorder.lock:
+        handling = recorder.number_error(error) if error else 0
+        recorder.journal.write("leave", path=recorder.paths.number(sys._getframe()), error=handling)

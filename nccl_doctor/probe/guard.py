@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import signal
 import sys
 import types
@@ -11,6 +12,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+Arguments = dict[str, Any]
+# Runs before the framework's function. What it returns runs after it, with the result or the exception.
+Before = Callable[[Arguments], "Callable[[Any, BaseException | None], None] | None"]
 
 
 def safely(function: Callable[..., T], *args: Any) -> T | None:
@@ -32,11 +36,39 @@ def signals_blocked() -> Iterator[None]:
 
 
 def wrap(owner: Any, name: str, make: Callable[[Any], Any]) -> None:
-    """Replace `owner.name` by `make(original)`, if this version of torch has it."""
+    """Replace `owner.name` by `make(original)`, if this version of the framework has it."""
     with contextlib.suppress(Exception):
         original = getattr(owner, name)
         wrapper = make(original)
         setattr(owner, name, functools.update_wrapper(wrapper, original))
+
+
+def around(owner: Any, name: str, before: Before) -> None:
+    """Wrap a function that is seldom called, and give its arguments by name."""
+
+    def make(original: Any) -> Any:
+        signature = inspect.signature(original)
+
+        def begin(args: Any, kwargs: Any) -> Any:
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            return before(bound.arguments)
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            after = safely(begin, args, kwargs)
+            if after is None:
+                return original(*args, **kwargs)
+            try:
+                result = original(*args, **kwargs)
+            except BaseException as error:
+                safely(after, None, error)
+                raise
+            safely(after, result, None)
+            return result
+
+        return wrapper
+
+    wrap(owner, name, make)
 
 
 def hide_from_dynamo(torch: Any) -> None:

@@ -1,4 +1,4 @@
-"""Puts the probe in place, in two stages: when torch.distributed is imported, and when a world is joined."""
+"""Puts the probe in torch, in two stages: when torch.distributed is imported, and when a world is joined."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ import os
 import sys
 from typing import Any
 
-from . import calls, endings, held, node, poller, training, waits
+from . import calls, ranks, training, waits
 from . import recorder as probe
 from .creation import Creation
 from .guard import hide_from_dynamo, safely
-from .ring import Ring
 
 
 def install(c10d: Any) -> None:
@@ -27,24 +26,11 @@ def install(c10d: Any) -> None:
             safely(waits.install, torch.distributed)
             safely(training.install, torch)
             safely(_start_recorder_quietly, torch)
-        recorder = probe.start()
-        if recorder.ring is None:
-            recorder.ring = Ring(recorder.stem)
-            probe.active = recorder
-            safely(node.admit_agent, recorder.local)
-            safely(poller.start, recorder)
-        return recorder
+        return ranks.become_rank()
 
     creation = Creation(c10d, become_rank)
-    recorder = probe.start_unless_worker()
-    os.register_at_fork(after_in_child=probe.forget)
+    ranks.prepare()
     creation.install()
-    endings.install()
-    held.install()
-    if recorder is not None:
-        safely(node.admit_agent, recorder.local)
-        if node.may_become_rank():
-            safely(poller.start, recorder)
 
 
 def _start_recorder_quietly(torch: Any) -> None:

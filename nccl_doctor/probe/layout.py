@@ -3,7 +3,8 @@
 A process's files share one stem:
 
 - `.journal`: JSON lines, appended to. Rare facts, and the values that records refer to by number.
-- `.ring`: memory-mapped. A header, a mark per thread, the latest calls, then older calls that still matter.
+- `.ring`: memory-mapped. A header, a mark per thread, the latest calls, older calls that still matter,
+  then how often each turn of the trail was taken.
 - `.status`: JSON, replaced by the probe's thread. Flight Recorder counters and the process's own stacks.
 - `.held`: faulthandler's dump of all stacks, where py-spy is refused and a thread has held the GIL for long.
 """
@@ -38,12 +39,14 @@ THREAD_SLOTS = 32
 RING_SLOTS = 2048
 LATEST_SLOTS = 2048  # The last call of each channel, once the ring has dropped it.
 PINNED_SLOTS = 256  # Calls that are waited for after the ring has dropped them.
+TRAIL_SLOTS = 4096  # A trail that fills these has lost turns, and is of no use.
 
 MARKS_AT = HEADER.size
 RING_AT = MARKS_AT + THREAD_SLOTS * MARK.size
 LATEST_AT = RING_AT + RING_SLOTS * RECORD.size
 PINNED_AT = LATEST_AT + LATEST_SLOTS * RECORD.size
-SIZE = PINNED_AT + PINNED_SLOTS * RECORD.size
+TRAIL_AT = PINNED_AT + PINNED_SLOTS * RECORD.size
+SIZE = TRAIL_AT + TRAIL_SLOTS * FIELD.size
 
 # These spell the values of the model's State and Wait.
 STATES = ("called", "unknown", "completed", "failed")

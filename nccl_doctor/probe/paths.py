@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import CodeType, FrameType
 from typing import Any
 
 from .journal import MAX_NUMBERED, Journal
-from .origins import FORKED_AT, RUNTIME, origin
+from .origins import FORKED_AT, RUNTIME, TELLING, origin
 
 MAX_MESSAGE = 400
 MAX_CHAIN = 8
+LEFT_OUT, KEPT, PLACE = range(3)
 
 
 def describe_frames(frames: Iterable[tuple[FrameType, int | None]]) -> list[tuple[str, int, str]]:
@@ -42,36 +43,43 @@ def _message(error: BaseException) -> str:
 
 
 class Paths:
-    """Numbers call paths: the frames of a stack that belong neither to Python nor to torch."""
+    """Numbers call paths: the frames of a stack that belong neither to Python nor to torch, and the telling ones."""
 
-    def __init__(self, journal: Journal, torch_dir: str) -> None:
+    def __init__(self, journal: Journal, runtime_dirs: list[str]) -> None:
         self.stdlib = os.path.dirname(os.__file__) + os.sep
-        self.runtime_dirs = [torch_dir + os.sep, os.path.dirname(__file__) + os.sep]
+        self.runtime_dirs = runtime_dirs
         self._journal = journal
         self._numbers = journal.known("path")
-        self._shown: dict[str, bool] = {}
+        self._shown: dict[str, int] = {}
         self._code: dict[int, CodeType] = {}  # Held, so that no other code object takes the same id.
 
-    def number(self, top: FrameType | None) -> int:
+    def number(self, top: FrameType | None, outer: Callable[[], FrameType | None] | None = None) -> int:
+        """If these frames hold no place in the program, the path goes on with `outer`'s."""
         shown = self._shown
         frames = []
         key = []
+        has_place = False
         frame = top
         while frame is not None:
             code = frame.f_code
             keep = shown.get(code.co_filename)
             if keep is None:
-                keep = origin(code.co_filename, self.stdlib, self.runtime_dirs) != RUNTIME
-                shown[code.co_filename] = keep
+                keep = shown[code.co_filename] = self._classify(code.co_filename)
             if keep:
                 frames.append(frame)
                 key.append((id(code), frame.f_lasti))
-            elif code.co_name == FORKED_AT:
-                break
-            frame = frame.f_back
-        if not frames:
+                has_place = has_place or keep == PLACE
+            frame = None if not keep and code.co_name == FORKED_AT else frame.f_back
+            if frame is None and not has_place and outer is not None:
+                frame, outer = outer(), None
+        if not has_place:
             return 0
         return self._numbers.get(tuple(key)) or self._add(tuple(key), frames)
+
+    def _classify(self, file: str) -> int:
+        if origin(file, self.stdlib, self.runtime_dirs) != RUNTIME:
+            return PLACE
+        return KEPT if any(part in file for part in TELLING) else LEFT_OUT
 
     def _add(self, key: tuple[tuple[int, int], ...], frames: list[FrameType]) -> int:
         if len(self._numbers) >= MAX_NUMBERED:

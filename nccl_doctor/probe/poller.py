@@ -63,6 +63,8 @@ class Poller:
         for round in itertools.count(1):
             marks = ring.marks.copy()
             if any(previous.get(thread) == mark for thread, mark in marks.items()):
+                if self._recorder.when_quiet is not None:
+                    safely(self._recorder.when_quiet)
                 safely(self._publish, ring.calls)
                 layout.CLOCK.pack_into(ring.memory, layout.POLLED_AT, time.monotonic())
             previous = marks

@@ -8,6 +8,8 @@ import sys
 import threading
 import time
 import weakref
+from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from . import layout, node
@@ -15,6 +17,7 @@ from .guard import safely
 from .journal import Journal
 from .paths import Paths, describe_error
 from .ring import Record, Ring
+from .trail import Trail
 
 
 class ThreadState(threading.local):
@@ -35,10 +38,12 @@ class Recorder:
         self.local = local
         self.stem = os.path.join(local, f"{os.getpid()}-{time.monotonic_ns()}-{safely(_born) or 0}")
         self.journal = Journal(self.stem)
-        self.paths = Paths(self.journal, os.path.dirname(sys.modules["torch"].__file__ or ""))
+        self.paths = Paths(self.journal, _runtime_dirs())
         self.lock = threading.RLock()
         self.thread = ThreadState()
         self.ring: Ring | None = None  # Only a process that joins a world has one.
+        self.trail: Trail | None = None
+        self.when_quiet: Callable[[], None] | None = None  # For the probe's thread to call.
         self.poller: threading.Thread | None = None
         self.groups: dict[str, Any] = {}
         self.works: weakref.WeakKeyDictionary[Any, list[Record]] = weakref.WeakKeyDictionary()
@@ -64,14 +69,19 @@ class Recorder:
         record.step = self.steps
         error = sys.exc_info()[1]
         with self.lock:
-            record.path = self.paths.number(sys._getframe(1))
-            if not record.path and thread.native:
-                main = threading.main_thread().ident or 0
-                record.path = self.paths.number(sys._current_frames().get(main))
+            record.path = self.paths.number(sys._getframe(1), _main_frame if thread.native else None)
             if error is not None:
                 record.handling = self.number_error(error)
             self.ring.add(record)
+            if record.kind is not None and self.trail is not None:
+                safely(self.trail.visit, record.kind, record.path, self.steps, record.signature, thread.id)
         return record
+
+    def milestone(self, name: str) -> None:
+        """Note a part of a training step that is no call: see `model.Turn`."""
+        if self.trail is not None and not self.thread.id:
+            with self.lock:
+                self.trail.visit(name, self.paths.number(sys._getframe(1)), self.steps)
 
     def settle(self, record: Record, state: int, error: BaseException | None = None) -> None:
         """Note that the host is done with a call or with a wait for it."""
@@ -99,6 +109,15 @@ class Recorder:
     def number_error(self, error: BaseException) -> int:
         chain = describe_error(error)
         return self.journal.number("error", repr(chain), chain, 1000)
+
+
+def _main_frame() -> FrameType | None:
+    return sys._current_frames().get(threading.main_thread().ident or 0)
+
+
+def _runtime_dirs() -> list[str]:
+    files = (getattr(sys.modules.get(name), "__file__", None) for name in ("torch", "jax"))
+    return [os.path.dirname(file) + os.sep for file in (*files, __file__) if file]
 
 
 def _born() -> int:

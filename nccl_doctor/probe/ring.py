@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import time
+from collections.abc import Hashable
 
 from . import layout
 
@@ -29,6 +30,7 @@ class Record:
     state = layout.CALLED
     wait = layout.UNSEEN
     channel: Channel | None = None
+    kind: Hashable = None  # What the trail tells calls from one line apart by.
 
 
 class Ring:

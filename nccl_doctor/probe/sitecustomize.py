@@ -1,10 +1,14 @@
-"""The probe's way in. Every Python process of the job runs this, so it only waits for torch."""
+"""The probe's way in. Every Python process of the job runs this, so it only waits for torch or JAX."""
 
 import os
 import sys
 
 # The modules that are waited for, each with the probe's module to install in it.
-_TRIGGERS = {"torch.distributed.distributed_c10d": "install", "torch.distributed.launcher.api": "gathering"}
+_TRIGGERS = {
+    "torch.distributed.distributed_c10d": "install",
+    "torch.distributed.launcher.api": "gathering",
+    "jax._src.distributed": "jax_world",
+}
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 

@@ -1,4 +1,4 @@
-"""Counts backward passes and notes loader lengths, so that a verdict can speak of steps and batches."""
+"""Notes loader lengths, batches, passes and optimizer steps, so that a verdict can speak in those terms."""
 
 from __future__ import annotations
 
@@ -15,6 +15,31 @@ MAX_LOADERS = 64
 def install(torch: Any) -> None:
     wrap(torch.autograd, "_engine_run_backward", _backward)
     wrap(torch.utils.data.DataLoader, "__iter__", _iterate)
+    safely(lambda: wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", _followed_by("batch")))
+    # Native, so torch.compile never traced it. DDP calls it in each forward pass that expects a backward one.
+    safely(lambda: wrap(torch.distributed.Reducer, "prepare_for_backward", _followed_by("forward")))
+    safely(_hook_optimizers, torch.compiler.is_compiling)
+
+
+def _followed_by(milestone: str) -> Any:
+    def make(original: Any) -> Any:
+        def method(*args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            if probe.active is not None:
+                safely(probe.active.milestone, milestone)
+            return result
+
+        return method
+
+    return make
+
+
+def _hook_optimizers(is_compiling: Any) -> None:
+    def stepped(optimizer: Any, args: Any, kwargs: Any) -> None:
+        if not is_compiling() and probe.active is not None:  # torch.compile traces an optimizer's hooks.
+            safely(probe.active.milestone, "update")
+
+    sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(stepped)
 
 
 def _backward(original: Any) -> Any:
@@ -37,6 +62,7 @@ def _backward(original: Any) -> Any:
 
 def _enter(recorder: probe.Recorder) -> None:
     assert recorder.ring is not None
+    safely(recorder.milestone, "backward")
     recorder.steps += 1
     recorder.backward = []
     layout.FIELD.pack_into(recorder.ring.memory, layout.STEPS_AT, recorder.steps)

@@ -17,6 +17,11 @@ MAX_CITED = 4
 LABEL = 9
 WIDTH = 110
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_CAUSES = {
+    "code": "; points at the code",
+    "machine": "; points at a machine",
+    "unknown": "; code or machine: not known",
+}
 _STYLES = {"culprit": "bold red", "suspect": "yellow", "other": ""}
 
 
@@ -31,10 +36,11 @@ def show(verdict: Verdict, file: TextIO, more: str = "") -> None:
 
 
 def render(verdict: Verdict, more: str = "", width: int = WIDTH) -> Text:
-    lines = [Text(plain(verdict.summary), style="bold green" if verdict.kind == "healthy" else "bold")]
+    is_well = verdict.kind == "healthy" and not verdict.warnings
+    lines = [Text(plain(verdict.summary), style="bold green" if is_well else "bold")]
     if verdict.positions:
         lines += [Text(), *_table(verdict.positions)]
-    if verdict.kind != "healthy":
+    if not is_well:
         lines.append(Text())
     entries = [("Why", verdict.why), ("Fix", verdict.fix)]
     for finding in verdict.findings[1:MAX_FINDINGS]:
@@ -43,6 +49,7 @@ def render(verdict: Verdict, more: str = "", width: int = WIDTH) -> Text:
         entries.append(("Also", f"{len(verdict.findings) - MAX_FINDINGS} more findings are in verdict.json."))
     if cited := [citation for finding in verdict.findings[:1] for citation in finding.evidence]:
         entries.append(("Evidence", ", ".join(map(str, cited[:MAX_CITED]))))
+    entries += [("Warning", warning) for warning in verdict.warnings]
     entries += [("Note", note) for note in verdict.notes]
     for label, body in entries:
         for number, line in enumerate(
@@ -50,7 +57,11 @@ def render(verdict: Verdict, more: str = "", width: int = WIDTH) -> Text:
         ):
             lines.append(Text.assemble(((label if number == 0 else "").ljust(LABEL), "bold"), line))
     if verdict.kind != "healthy":
-        lines.append(Text.assemble(("Verdict".ljust(LABEL), "bold"), f"{verdict.kind} ({verdict.confidence})"))
+        lines.append(
+            Text.assemble(
+                ("Verdict".ljust(LABEL), "bold"), f"{verdict.kind} ({verdict.confidence}){_CAUSES[verdict.cause]}"
+            )
+        )
     if verdict.attempts:
         lines += [Text(), *_attempts(verdict.attempts)]
     if more:
@@ -80,6 +91,7 @@ def _table(positions: list[Position]) -> list[Text]:
             f"  {doing.ljust(widths[1])}  ",
             (place.ljust(widths[2]), "cyan"),
             f"  {source}",
+            (f"  [{plain(position.phase)}]" if position.phase else "", "dim"),
         )
         line.rstrip()
         lines.append(line)

@@ -182,7 +182,8 @@ def test_a_requeued_job_keeps_the_earlier_attempt(lab):
     wait_for(lambda: read_verdict(run))
     lab.do("exec", "scontrol", "requeue", job)
     wait_for(lambda: "JobState=PENDING" in lab.do("exec", "scontrol", "show", "job", job))
-    lab.do("exec", "scontrol", "update", f"job={job}", "StartTime=now")
+    # slurmd refuses a job that comes back within the second in which it was killed.
+    lab.do("exec", "scontrol", "update", f"job={job}", "StartTime=now+2")
     wait_for(lambda: read_verdict(run / "earlier" / "1") and read_verdict(run))
     assert gist(read_verdict(run / "earlier" / "1")) == ("missing-rank", [0], [], ["node1"])
     assert gist(read_verdict(run)) == ("missing-rank", [1], [], ["node2"])

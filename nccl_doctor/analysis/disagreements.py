@@ -1,0 +1,82 @@
+"""Calls that differed between ranks in a way that the backend let through, so that the job ended well."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+
+from ..model import Call, name_ranks
+from . import words
+from .backends import Channel, channel
+from .graph import Graph
+from .stacks import place
+
+MAX_WARNINGS = 4
+
+Tally = Counter[Hashable]
+
+
+def warnings(graph: Graph) -> list[str]:
+    """At most one for each group: from the calls on record or, for older ones, from the counts in the trails."""
+    found = dict(_tallied(graph)) | dict(_recorded(graph))
+    return [f"{words.sentence(text)} The job ran on, and its results may be wrong." for text in found.values()][
+        :MAX_WARNINGS
+    ]
+
+
+def _kind(call: Call) -> Hashable:
+    """Sizes are left out: they may differ in an all_to_all, and elsewhere the job would not have gone on."""
+    if call.is_p2p:
+        return (call.dtype,)
+    return (call.name,) if "barrier" in call.name else (call.name, call.dtype, call.peer, call.reduce_op)
+
+
+def _said(call: Call) -> str:
+    details = [] if "barrier" in call.name else [call.dtype, call.reduce_op]
+    details += [f"root {call.peer}"] * (call.peer is not None and not call.is_p2p)
+    listed = ", ".join(filter(None, details))
+    return call.name + f" ({listed})" * bool(listed) + words.at(place(call.path))
+
+
+def _recorded(graph: Graph) -> Iterator[tuple[Channel, str]]:
+    first: dict[tuple[Channel, int], Call] = {}
+    differing: dict[Channel, int] = {}
+    for history in graph.ledger.histories.values():
+        for key, numbered in history.channels.items():
+            for seq, op in numbered.items():
+                known = first.setdefault((key, seq), op.call)
+                if known is not op.call and _kind(known) != _kind(op.call):
+                    differing[key] = min(seq, differing.get(key, seq))
+    for key, seq in differing.items():
+        calls = {
+            rank: found.call
+            for rank, history in graph.ledger.histories.items()
+            if (found := history.channels.get(key, {}).get(seq))
+        }
+        sides = words.grouped({rank: _said(call) for rank, call in calls.items()})
+        what = (
+            f"{'collective' if key.sender is None else 'message'} #{seq} on {words.group(graph.job.groups[key.group])}"
+        )
+        yield key, f"{what} was " + words.listed((f"{text} on {name_ranks(ranks)}" for ranks, text in sides), ", and ")
+
+
+def _tallied(graph: Graph) -> Iterator[tuple[Channel, str]]:
+    tallies: dict[Channel, dict[int, Tally]] = {}
+    examples: dict[tuple[int, Channel, Hashable], Call] = {}
+    for rank, process in graph.processes.items():
+        for turn in process.trail:
+            if turn.target.group:
+                key, kind = channel(rank, turn.target), _kind(turn.target)
+                tallies.setdefault(key, {}).setdefault(rank, Counter())[kind] += turn.count
+                examples[rank, key, kind] = turn.target
+    for key, by_rank in tallies.items():
+        distinct = Counter(frozenset(tally.items()) for tally in by_rank.values())
+        # Unequal totals mean calls that torch refused, or messages from any source.
+        if len(distinct) < 2 or len({tally.total() for tally in by_rank.values()}) > 1:
+            continue
+        usual, odd = (Counter(dict(items)) for items, _ in distinct.most_common(2))
+        ranks, others = ([rank for rank, tally in by_rank.items() if tally == side] for side in (odd, usual))
+        (more, times), (fewer, _) = (odd - usual).most_common(1)[0], (usual - odd).most_common(1)[0]
+        yield key, (
+            f"on {words.group(graph.job.groups[key.group])}, {name_ranks(ranks)} called "
+            f"{_said(examples[ranks[0], key, more])} where {name_ranks(others)} called "
+            f"{_said(examples[others[0], key, fewer])}, {words.count(times, 'time')}"
+        )  # fmt: skip

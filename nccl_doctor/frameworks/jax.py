@@ -1,0 +1,28 @@
+from .table import Framework, Phase
+
+JAX = Framework(
+    "JAX",
+    r"(^|/)jax/(_src|experimental)/",
+    phases=(
+        Phase("initialize", "joining", file=r"distributed\.py", starting=True),
+        Phase("backends", "starting its backend", starting=True),
+        Phase("shutdown", "shutdown", file=r"distributed\.py"),
+        Phase(r"backend_compile\w*|compile_or_get_cached", "compiling"),
+        Phase(
+            "sync_global_devices|process_allgather|broadcast_one_to_all",
+            "multihost_utils",
+            advice="Call the functions of multihost_utils on every process, not under `process_index() == 0`.",
+        ),
+    ),
+    uneven="Run each jitted or pmapped function the same number of times on every process: decide to skip together.",
+    mismatch="Every process must run the same multi-process functions, in the same order.",
+    terms=(
+        ("init_process_group", "jax.distributed.initialize"),
+        ("MASTER_ADDR and MASTER_PORT", "coordinator_address"),
+        ("MASTER_ADDR", "coordinator_address"),
+        ("MASTER_PORT", "its port"),
+        ("WORLD_SIZE", "num_processes"),
+        ("left the world", "finished, and waits to shut down"),
+        ("own RANK", "own process_id"),
+    ),
+)

@@ -1,0 +1,37 @@
+"""The two stages of putting the probe in a process, whatever its framework."""
+
+from __future__ import annotations
+
+import functools
+import os
+
+from . import endings, held, node, poller
+from . import recorder as probe
+from .guard import safely
+from .ring import Ring
+from .trail import Trail
+
+
+@functools.cache
+def prepare() -> None:
+    """The process has imported what it needs to become a rank."""
+    recorder = probe.start_unless_worker()
+    os.register_at_fork(after_in_child=probe.forget)
+    endings.install()
+    held.install()
+    if recorder is not None:
+        safely(node.admit_agent, recorder.local)
+        if node.may_become_rank():
+            safely(poller.start, recorder)
+
+
+def become_rank() -> probe.Recorder:
+    """It is about to join a world."""
+    recorder = probe.start()
+    if recorder.ring is None:
+        recorder.ring = Ring(recorder.stem)
+        recorder.trail = Trail(recorder.journal, recorder.ring)
+        probe.active = recorder
+        safely(node.admit_agent, recorder.local)
+        safely(poller.start, recorder)
+    return recorder
