@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
 
-.PHONY: demo test test-cluster lint bench clean
+.PHONY: demo test test-cluster test-frameworks lint bench clean
 
 # Exit status 124 means that nccl-doctor ended the job, which is what the demo is meant to show.
 demo: $(READY)
@@ -18,6 +18,11 @@ test: $(READY)
 test-cluster: $(VENV)/deepspeed
 	tests/cluster/slurm-lab install
 	$(BIN)/pytest -n 2 tests/cluster $(ARGS)
+
+# Needs the same, since the DeepSpeed, Megatron and JAX jobs run on that cluster.
+test-frameworks: $(VENV)/frameworks
+	tests/cluster/slurm-lab install
+	$(BIN)/pytest -n 2 tests/frameworks $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -40,10 +45,18 @@ $(READY): pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[scenarios,dev]'
 	touch $@
 
-# Only its launcher is used. Its own list of requirements would bring CUDA's packages.
+# Its own list of requirements would bring CUDA's packages.
 $(VENV)/deepspeed: $(READY)
 	$(BIN)/pip install --quiet setuptools wheel ninja py-cpuinfo pydantic hjson msgpack einops tqdm packaging
 	DS_ACCELERATOR=cpu DS_BUILD_OPS=0 $(BIN)/pip install --quiet --no-deps --no-build-isolation deepspeed==0.20.3
+	touch $@
+
+# Megatron's requirements would too. JAX gets an environment without torch.
+$(VENV)/frameworks: $(VENV)/deepspeed
+	$(BIN)/pip install --quiet --editable '.[scenarios,frameworks]' pybind11
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation megatron-core==0.16.1
+	$(PYTHON) -m venv $(VENV)/jax
+	$(VENV)/jax/bin/pip install --quiet jax==0.10.2 jaxlib==0.10.2
 	touch $@
 
 clean:

@@ -27,4 +27,5 @@ for step, batch in enumerate(loader):
     optimizer.step()
     if step == 3 and (accelerator.is_main_process or FIXED):
         losses = accelerator.gather(loss.detach())
+accelerator.wait_for_everyone()
 accelerator.end_training()

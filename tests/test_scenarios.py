@@ -1,4 +1,4 @@
-"""Runs every script in scenarios/ for real, and compares the verdict with the one in its docstring."""
+"""Runs every script in scenarios/ that needs only torch, and compares the verdict with the one in its docstring."""
 
 import ast
 import functools
@@ -33,21 +33,21 @@ def gpus():
     return int(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
 
 
-SCRIPTS = sorted(script for script in SCENARIOS.glob("*.py") if script.name != "common.py")
+SCRIPTS = sorted(script for script in SCENARIOS.glob("*.py") if "kind" in expected(script))
 FAULTY = [script for script in SCRIPTS if expected(script)["kind"] != "healthy"]
 HEALTHY = [script for script in SCRIPTS if expected(script)["kind"] == "healthy"]
 
 
 @pytest.fixture(params=["gloo", "nccl"])
 def launch(request, doctor):
-    def start(script, *flags):
+    def start(script, *flags, arguments=()):
         ranks = int(expected(script).get("ranks", 4))
         if request.param == "nccl":
             if gpus() < ranks:
                 pytest.skip(f"NCCL needs {ranks} GPUs")
-            return doctor(torchrun(ranks, script), *flags)
+            return doctor([*torchrun(ranks, script), *arguments], *flags)
         launcher = torchrun if script.stem in NEED_TORCHRUN else forked
-        return doctor(launcher(ranks, script), *flags, env={"CUDA_VISIBLE_DEVICES": ""})
+        return doctor([*launcher(ranks, script), *arguments], *flags, env={"CUDA_VISIBLE_DEVICES": ""})
 
     return start
 
@@ -70,7 +70,9 @@ def test_the_fault_is_named(script, launch):
     lines = [Path(site["file"]).read_text().splitlines()[site["line"] - 1].strip() for site in verdict["sites"]]
     assert want["at"] in lines
     assert {site["rank"] for site in verdict["sites"]} == {*verdict["culprits"], *verdict["suspects"]}
-    assert want.get("says", "") in verdict["summary"] + verdict["why"]
+    assert want.get("says", "") in verdict["summary"] + verdict["why"] + verdict["fix"]
+    assert want.get("phase", "") in verdict["sites"][0]["phase"]
+    assert want.get("phase", "") in run.stderr
     assert verdict["fix"]
     assert verdict["summary"] in run.stderr
     assert status != 0
@@ -94,3 +96,11 @@ def test_a_slow_rank_is_never_a_proven_hang_and_the_report_is_withdrawn(script, 
     assert "withdrawn" in run.stderr
     assert run.processes() == []
     assert analyze(run.dir).returncode == 0
+
+
+@pytest.mark.parametrize("script", [s for s in FAULTY if "twin" in expected(s)], ids=lambda script: script.stem)
+def test_the_fixed_twin_runs_to_its_end_without_a_word(script, launch):
+    run = launch(script, "--kill-after", "0", arguments=expected(script)["twin"].split())
+    assert run.wait() == 0, run.stderr
+    assert (run.verdict["kind"], run.verdict["warnings"]) == ("healthy", [])
+    assert "nccl-doctor" not in run.stderr

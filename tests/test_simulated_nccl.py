@@ -1,10 +1,15 @@
 """Properties of the analysis under NCCL's rules. `--hypothesis-profile thorough` searches much longer."""
 
+import dataclasses
+import itertools
+
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from nccl_doctor.analysis import assess
+from nccl_doctor.model import Frame
 from simulator.evidence import observe
 from simulator.faults import FAULTS, positions
 from simulator.machine import Machine
@@ -189,3 +194,55 @@ def test_ranks_that_all_agree_and_all_wait_are_inconclusive():
     program = by_hand(*[[Instruction("fault", 9, fault="device"), call("all_reduce")]] * 3)
     verdict = assess(observe(Machine(program, 0).run())).verdict
     assert (verdict.kind, verdict.culprits, verdict.suspects) == ("inconclusive", [], [])
+
+
+MEGATRON = "/site-packages/megatron/core/pipeline_parallel/p2p_communication.py"
+EXCHANGES = {18: "send_forward_recv_backward", 19: "send_backward_recv_forward", 20: "recv_backward"}
+
+
+@given(layout=layouts(stages=(2, 3, 4)), seed=seeds)
+def test_a_last_stage_that_never_sends_a_gradient_is_named_on_all_its_ranks(layout, seed):
+    program = build(dataclasses.replace(layout, batched=True))
+    last = list(range(layout.size - layout.tensor * layout.data, layout.size))
+    for rank in last:
+        unsent = (
+            dataclasses.replace(i, comms=tuple(c for c in i.comms if c.name != "send")) for i in program.code[rank]
+        )
+        program.code[rank] = [i for i in unsent if i.comms or i.verb != "call"]
+    job = observe(hang(program, seed))
+    for op in (op for process in job.processes for op in process.ops):
+        if exchange := EXCHANGES.get(op.call.path[0].line):
+            op.call = replace(op.call, path=(Frame(MEGATRON, 1, exchange, "library"), *op.call.path))
+    verdict = assess(job).verdict
+    assert (verdict.kind, verdict.culprits) == ("p2p-mismatch", last)
+    assert "pre_process" in verdict.fix
+
+
+@given(size=st.integers(3, 6), pool=st.integers(2, 4), at=st.integers(0, 5), is_async=st.booleans(), seed=seeds)
+def test_a_message_that_takes_a_turn_of_a_pool_of_groups_names_its_two_ends(size, pool, at, is_async, seed):
+    groups = dict.fromkeys(["world", *(f"pool{number}" for number in range(pool))], tuple(range(size)))
+    program = Program(Layout(1, 1, size), groups)
+    for rank in range(size):
+        turns = itertools.cycle(list(groups)[1:])
+        code = [
+            Instruction("init", 1, group="world"),
+            *(Instruction("new_group", 2, group=g) for g in list(groups)[1:]),
+        ]
+        for step in range(2 * pool + 5):
+            if step == at and rank < 2:
+                code.append(Instruction("call", 11, step, (Comm(("send", "recv")[rank], next(turns), 4, 1 - rank),)))
+            code.append(Instruction("call", 12, step, (Comm("all_reduce", next(turns), 4),), is_async=is_async))
+        program.code.append([*code, Instruction("wait", 13), Instruction("item", 14), Instruction("destroy", 15)])
+    verdict = assess(observe(hang(program, seed))).verdict
+    assert (verdict.kind, verdict.culprits) == ("group-order", [0, 1])
+    assert {site.line for site in verdict.sites} >= {11}
+
+
+def test_different_roots_that_nccl_let_through_are_warned_of():
+    machine = Machine(build(Layout(1, 1, 3)), 0).run()
+    job = observe(machine)
+    op = next(op for op in job.processes[2].ops if op.call.name == "broadcast")
+    op.call = replace(op.call, peer=2)
+    verdict = assess(job).verdict
+    assert verdict.kind == "healthy"
+    assert "root 2) at train.py:3 on rank 2" in verdict.warnings[0]

@@ -11,6 +11,7 @@ from .root import Root, sites
 from .stacks import View, gil_holder, place, worker_place
 
 RECHECK = 2.0
+BY_DESIGN = 600.0  # The default patience in a phase that is known to be slow.
 
 
 def absences(graph: Graph, durations: Durations, excused: set[int]) -> list[Root]:
@@ -36,7 +37,7 @@ def absences(graph: Graph, durations: Durations, excused: set[int]) -> list[Root
 
     def due_in(rank: int) -> float:
         paused, meeting = waits[rank]
-        left = durations.patience([meeting]) - paused
+        left = durations.patience([meeting], BY_DESIGN if _known_slow(graph, rank, meeting) else 0.0) - paused
         process = graph.processes.get(rank)
         if graph.job.outcome.state == "running" and process is not None and View(process).is_importing:
             return max(left, RECHECK)
@@ -193,12 +194,16 @@ def _is_in_own_code(process: Process) -> bool:
 def _phase_fix(graph: Graph, rank: int, meeting: Meeting) -> str:
     if rank not in graph.processes or graph.standings[rank].handling is not None:
         return ""
-    waiting = phases.of_call(meeting.call)
-    own = [phase for _, phase in frameworks.phases(View(graph.processes[rank]).frames)]
-    if slow := next(filter(None, (phase.slow for phase in (*waiting, *own))), ""):
+    if slow := _known_slow(graph, rank, meeting):
         return f"{slow} Raise --stall-after to wait longer."
     are_few = len(meeting.waiting) < len(meeting.free)
-    return next(filter(None, (phase.advice for phase in waiting if are_few)), "")
+    return next(filter(None, (phase.advice for phase in phases.of_call(meeting.call) if are_few)), "")
+
+
+def _known_slow(graph: Graph, rank: int, meeting: Meeting) -> str:
+    frames = View(graph.processes[rank]).frames if rank in graph.processes else ()
+    found = (*phases.of_call(meeting.call), *(phase for _, phase in frameworks.phases(frames)))
+    return next(filter(None, (phase.slow for phase in found)), "")
 
 
 def _fix(graph: Graph, rank: int, starting: bool) -> str:

@@ -47,7 +47,8 @@ class Durations:
     def shortest(self, meeting: Meeting) -> float:
         return min(self.waited(rank, hold.op) for rank, hold in meeting.waiting.items())
 
-    def patience(self, meetings: list[Meeting]) -> float:
+    def patience(self, meetings: list[Meeting], least: float = 0.0) -> float:
+        """`least` raises the default for a job that runs."""
         outcome = self._graph.job.outcome
         if not self._graph.job.watched:
             return 0.0
@@ -56,9 +57,10 @@ class Durations:
         if self._graph.was_cancelled:
             return outcome.interrupted().patience
         timeouts = [meeting.group.timeout for meeting in meetings if meeting.group.timeout]
-        if outcome.explicit or not timeouts:
+        if outcome.explicit:
             return outcome.patience
-        return min(outcome.patience, BEFORE_TIMEOUT * min(timeouts))
+        patience = max(outcome.patience, least if outcome.state == "running" else 0.0)
+        return min([patience, *(BEFORE_TIMEOUT * timeout for timeout in timeouts)])
 
     def _timed_out(self, rank: int, op: Op) -> bool:
         graph = self._graph

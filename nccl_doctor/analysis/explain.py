@@ -249,7 +249,7 @@ class Explanation:
         if self._blame.shifts:
             return OWN_GROUP
         ranks = sorted(self._stances, key=lambda rank: rank not in self._blame.culprits)
-        used = phases.in_use(self._graph.processes[ranks[0]])
+        used = phases.in_use([self._graph.processes[rank] for rank in (ranks[0], ranks[-1])])
         if self._blame.withheld:
             return next(
                 filter(None, (f.no_gradients for f in used)), "Make each stage use the tensor that it receives."

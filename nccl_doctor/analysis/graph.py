@@ -163,6 +163,7 @@ class Graph:
             meeting.edges.clear()
         if not meeting.lacking and not meeting.mismatched and backends.runs_ahead(call):
             self._connect_to_older(meeting)
+            self._connect_to_batch(meeting)
 
     def _is_heard(self, rank: int, meeting: Meeting) -> bool:
         if self.job.watched:
@@ -255,3 +256,11 @@ class Graph:
                 for hold in older:
                     if hold.op is first or (first.batch is not None and hold.op.batch == first.batch):
                         meeting.edges.setdefault(self.meeting(rank, hold.op), {})[rank] = hold._replace(firm=False)
+
+    def _connect_to_batch(self, meeting: Meeting) -> None:
+        """A batch is launched whole, and not before the connection for its first message with a peer is made."""
+        for rank, op in meeting.ops.items():
+            if op.state is State.CALLED and op.batch is not None and (op.seq or 1) > 1:
+                for hold in self.holds[rank]:
+                    if hold.op.batch == op.batch and hold.op.seq == 1:
+                        meeting.edges.setdefault(self.meeting(rank, hold.op), {})[rank] = hold

@@ -41,11 +41,11 @@ def is_starting(op: Op) -> bool:
     return not op.step and (op.call.name == "new_group" or any(phase.starting for phase in of_call(op.call)))
 
 
-def in_use(process: Process) -> list[Framework]:
-    """Those that the rank's latest calls came through, outermost first."""
-    calls = {op.call for op in process.ops[-RECENT:]}
+def in_use(processes: list[Process]) -> list[Framework]:
+    """Those that these ranks' latest calls came through, outermost first."""
+    calls = {op.call for process in processes for op in process.ops[-RECENT:]}
     found = {frameworks.owner(frame.file) for call in calls for frame in (*call.inner, *call.path)}
-    found.add(frameworks.of_world(process.framework))
+    found.update(frameworks.of_world(process.framework) for process in processes)
     return [framework for framework in frameworks.FRAMEWORKS if framework in found]
 
 

@@ -191,7 +191,8 @@ def group_order(graph: Graph, durations: Durations) -> list[Root]:
         [] if culprits else sorted(parties),
         "code",
         words.sentence(
-            f"new_group call #{name[1]} made " + words.listed(f"{of} on {name_ranks(r)}{words.at(_made_at(graph, r[0], made[r[0]]))}" for r, of in said)
+            f"new_group call #{name[1]} made "
+            + words.listed(f"{of} on {name_ranks(r)}{words.at(_made_at(graph, r[0], made[r[0]]))}" for r, of in said)
         ).replace("New_group", "The new_group", 1),
         CREATION_FIX,
     )

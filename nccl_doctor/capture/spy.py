@@ -87,9 +87,14 @@ def threads(program: str | None, pid: int, *options: str) -> list[dict[str, Any]
         finally:
             _running.discard(spy)
         try:
-            return [thread for thread in json.loads(output) if thread["thread_name"] != "nccl-doctor"]
+            return [_unqualified(thread) for thread in json.loads(output) if thread["thread_name"] != "nccl-doctor"]
         except (ValueError, KeyError, TypeError):
             reason = errors.decode(errors="replace").strip().partition("\n")[0]
             if "permission denied" in reason.lower():
                 raise SpyError("permission denied") from None
     raise SpyError(reason or "it gave no stacks")
+
+
+def _unqualified(thread: dict[str, Any]) -> dict[str, Any]:
+    """Newer py-spy says `Model.forward` where the probe and tracebacks say `forward`."""
+    return {**thread, "frames": [{**frame, "name": frame["name"].rpartition(".")[2]} for frame in thread["frames"]]}

@@ -35,6 +35,8 @@ class Frames:
         self._known: dict[tuple[str, int, str, str], Frame] = {}
 
     def make(self, file: str, line: int, function: str, source: str = "") -> Frame:
+        if file.endswith(".py"):  # Newer py-spy says `Model.forward` where tracebacks say `forward`.
+            function = function.rpartition(".")[2]
         key = (file, line, function, source)
         if key not in self._known:
             if len(self._known) > 100_000:

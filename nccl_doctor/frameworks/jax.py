@@ -7,7 +7,11 @@ JAX = Framework(
         Phase("initialize", "joining", file=r"distributed\.py", starting=True),
         Phase("backends", "starting its backend", starting=True),
         Phase("shutdown", "shutdown", file=r"distributed\.py"),
-        Phase(r"backend_compile\w*|compile_or_get_cached", "compiling"),
+        Phase(
+            r"backend_compile\w*|compile_or_get_cached",
+            "compiling",
+            slow="Compiling can take minutes. JAX_LOG_COMPILES=1 shows what is compiled.",
+        ),
         Phase(
             "sync_global_devices|process_allgather|broadcast_one_to_all",
             "multihost_utils",

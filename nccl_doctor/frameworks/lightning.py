@@ -8,7 +8,7 @@ LIGHTNING = Framework(
     phases=(
         Phase("setup_environment|setup_distributed", "start-up", starting=True),
         Phase("configure_ddp|_call_setup_hook", "setup", starting=True),
-        Phase("prepare_data", "prepare_data", starting=True),
+        Phase("prepare_data", "prepare_data", slow="The others wait there by design while one rank prepares the data."),
         Phase("save_checkpoint|_save_checkpoint", "checkpoint", advice=f"Saving is collective. {_ALL_RANKS}"),
         Phase(
             "log|compute",

@@ -16,7 +16,7 @@ class Phase(NamedTuple):
     advice: str = ""
     """For when only some ranks are in it."""
     slow: str = ""
-    """For when ranks wait in it, or for a rank that is in it, and that may be as it should."""
+    """For when ranks wait in it, or for a rank that is in it, and that may be as it should. It gets more patience."""
 
 
 class Framework(NamedTuple):

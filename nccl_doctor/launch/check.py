@@ -26,12 +26,21 @@ from .sharing import shared_directory
 
 # Runs on the job's Python. It waits for its stdin to close, so that it can be sampled.
 _TRIAL = """
-import sys
+import importlib.util, socket, sys
 try:
-    import torch, torch.distributed as dist
-    print(torch.__version__, int(dist.is_available() and dist.is_nccl_available()), flush=True)
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    dist.all_reduce(torch.ones(1))
+    if importlib.util.find_spec("jax") and not importlib.util.find_spec("torch"):
+        import jax
+        print(jax.__version__, "jax", flush=True)
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            address = "127.0.0.1:%d" % server.getsockname()[1]
+        jax.distributed.initialize(
+            address, 1, 0, cluster_detection_method="deactivate", coordinator_bind_address=address
+        )
+    else:
+        import torch, torch.distributed as dist
+        print(torch.__version__, "nccl" if dist.is_available() and dist.is_nccl_available() else "gloo", flush=True)
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        dist.all_reduce(torch.ones(1))
     print("done", flush=True)
 except Exception as error:
     sys.exit(type(error).__name__ + ": " + str(error))
@@ -76,8 +85,8 @@ def render(results: list[Result]) -> str:
 
 
 def _job_python() -> str:
-    """The first that has torch, of those that a job would be likely to use."""
-    code = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
+    """The first that has torch or JAX, of those that a job would be likely to use."""
+    code = "import importlib.util, sys; sys.exit(not any(map(importlib.util.find_spec, ['torch', 'jax'])))"
     found = [path for path in (shutil.which("python"), shutil.which("python3"), sys.executable) if path]
     usable = (path for path in found if not subprocess.run([path, "-c", code], capture_output=True).returncode)
     return next(usable, found[0])
@@ -119,8 +128,10 @@ def _no_torch(python: str, errors: str) -> str:
     return f"{python} cannot use torch.distributed ({said}). Activate the job's environment, or give --python."
 
 
-def _torch(python: str, version: str, has_nccl: str) -> Result:
-    text = f"{version} in {python}, {'with NCCL' if has_nccl == '1' else 'without NCCL (gloo only)'}."
+def _torch(python: str, version: str, backend: str) -> Result:
+    if backend == "jax":
+        return Result("ok", "JAX", f"{version} in {python}, without torch.")
+    text = f"{version} in {python}, {'with NCCL' if backend == 'nccl' else 'without NCCL (gloo only)'}."
     with suppress(ValueError):
         if tuple(map(int, version.split(".")[:2])) < (2, 6):
             return Result("note", "torch", f"{text} Before 2.6 less is known of which calls have finished.")
@@ -134,6 +145,8 @@ def _probe(python: str, ranks: list[StoredProcess], has_agent: bool) -> Result:
         return Result(
             "FAIL", "probe", f"It did not load. {python} must be 3.9 or later, and must not be a script that adds -I."
         )
+    if ranks[0].join and ranks[0].join.framework == "jax":
+        return Result("ok", "probe", "It recorded a trial world, and the node agent read it.")
     if not any(signature.name == "all_reduce" for signature in ranks[0].signatures.values()):
         return Result("FAIL", "probe", "It loads, and cannot see this torch's collectives. Use `analyze` on its dumps.")
     return Result("ok", "probe", "It recorded a trial all_reduce, and the node agent read it.")

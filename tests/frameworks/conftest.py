@@ -1,0 +1,3 @@
+from ..cluster.conftest import lab
+
+__all__ = ["lab"]
