@@ -157,6 +157,7 @@ class StoredTurn(Struct, frozen=True, array_like=True, gc=False):
     usual: int
     habit: int
     count: int
+    visits: int = 0
 
 
 class StoredGroup(Struct, frozen=True):

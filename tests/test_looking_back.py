@@ -140,6 +140,65 @@ def test_a_loader_without_a_length_is_told_by_the_batches_drawn(verdict_on):
     assert "with 5 drawn" in verdict["why"]
 
 
+EPOCHS = """
+    for epoch in range(3):
+        for step, batch in enumerate(torch.utils.data.DataLoader(torch.ones(4, 2))):
+            {in_step}
+            model(batch).sum().backward()
+        {after}
+    finish()
+"""
+LOCAL_BACKWARD = "rank == step == 0 and torch.ones(1, requires_grad=True).sum().backward()"
+VALIDATES = "[dist.all_reduce(x) for x in torch.utils.data.DataLoader(torch.ones(3 + (rank == 1)))]; dist.barrier()"
+
+
+@pytest.mark.parametrize(
+    ("in_step", "after", "kind", "said"),
+    [
+        ("pass", "rank == 1 and dist.barrier()", "collective-mismatch", "called barrier where"),
+        ("pass", "(rank, epoch) == (1, 1) or dist.barrier()", "collective-mismatch", "skipped barrier in step 7"),
+        (LOCAL_BACKWARD, "(rank, epoch) == (1, 1) and dist.barrier()", "collective-mismatch", "called barrier where"),
+        ("pass", VALIDATES, "uneven-steps", "Rank 1's DataLoader has 4 batches; the others' have 3"),
+    ],
+    ids=["saves alone", "skips an epoch's barrier", "a local backward elsewhere", "validates longer"],
+)
+def test_what_happens_between_epochs_is_told_from_uneven_training(verdict_on, in_step, after, kind, said):
+    verdict = verdict_on(DDP + EPOCHS.format(in_step=in_step, after=after))
+    assert (verdict["kind"], verdict["culprits"]) == (kind, [1])
+    assert said in verdict["summary"] + verdict["why"]
+
+
+def test_a_rank_that_trains_inside_an_except_block_is_not_blamed_for_it(verdict_on):
+    verdict = verdict_on("""
+        def train():
+            for step in range(12):
+                dist.all_reduce(torch.ones(1))
+            dist.all_reduce(torch.ones(1)) if rank == 1 else dist.barrier()
+        rank, _ = start()
+        try:
+            rank or open("no checkpoint")
+        except FileNotFoundError:
+            train()
+        train()
+    """)
+    assert verdict["culprits"] == [1]
+
+
+def test_stages_of_a_pipeline_are_not_compared_with_one_another(verdict_on):
+    verdict = verdict_on("""
+        rank, _ = start()
+        for epoch in range(2):
+            for step, batch in enumerate(torch.utils.data.DataLoader(torch.ones(4, 2))):
+                if (rank, epoch, step) == (0, 1, 2):
+                    continue
+                rank > 0 and dist.recv(batch, rank - 1)
+                rank < 2 and dist.send(batch, rank + 1)
+            dist.barrier()
+    """)
+    assert (verdict["culprits"], verdict["suspects"]) == ([0], [])
+    assert "skipped send in step 6" in verdict["summary"]
+
+
 def test_a_slow_rank_is_shown_with_the_call_that_it_skipped_before(verdict_on):
     body = """
         rank, _ = start()

@@ -13,14 +13,14 @@ from . import failures, rotations, stages, steps
 from .circles import knots, without
 from .conflicts import Conflict, Side, earlier_mismatch
 from .graph import Graph
-from .lapses import Lapse, first_lapse
+from .lapses import HABIT, Lapse, first_lapse
 from .pattern import LEVELS, LONG_HABIT, Departure, Patterns
 from .peers import intended_peer
 from .twins import Twins
 
 MAX_COMPARED = 64  # Tie-breakers read whole histories. A wider tie is the program's fault, not one rank's.
 
-HABIT = 2
+CLEAN_UP = 8  # A rank that has made more calls while it handles an exception is simply running in that block.
 COINCIDENCE = 16  # Up to this number, two groups may well be at the same collective by chance.
 
 
@@ -123,11 +123,16 @@ class Judge:
             if op is not None:
                 in_call = failures.own(op.error) if op.state is not State.FAILED else None
             error = in_call or self._graph.standings[rank].handling
-            if error is not None:
+            if error is not None and not self._runs_on(rank, error):
                 errors[rank] = error
         where = [{(errors[r].type, errors[r].frames[:1]) for r in side if r in errors} for side in conflict.sides]
         shared = set.intersection(*where)
         return {rank: error for rank, error in errors.items() if (error.type, error.frames[:1]) not in shared}
+
+    def _runs_on(self, rank: int, error: Failure) -> bool:
+        finished = self._graph.completion.is_finished
+        since = [op for op in self._graph.processes[rank].ops if op.error == error and finished(rank, op)]
+        return len(since) > CLEAN_UP or len({op.step for op in since}) > 2
 
     def _departures(self, conflict: Conflict, sides: list[Side]) -> Iterator[dict[int, Departure]]:
         """At each level of detail. Beside the break of a long habit, that of a short one does not count."""

@@ -2,10 +2,11 @@
 
 import signal
 
+from .. import frameworks
 from ..model import Cause, Finding, State, name_ranks
 from . import failures, words
 from .backends import runs_ahead
-from .conflicts import earlier_mismatch
+from .conflicts import Side, earlier_mismatch
 from .durations import Durations
 from .fates import Fate, exit_status
 from .graph import Graph, Meeting
@@ -33,18 +34,31 @@ def needing(graph: Graph, ranks: set[int]) -> list[Meeting]:
 
 
 def choked_on_mismatch(graph: Graph, rank: int) -> bool:
-    """Whether torch.distributed itself raised on data that came from a different operation."""
-    error, ops = graph.standings[rank].error, graph.ledger.histories[rank].ops
-    inside = error is not None and bool(error.frames) and "/torch/distributed/" in error.frames[0].file
-    return inside and bool(ops) and earlier_mismatch(graph, rank, ops[-1], depth=2) is not None
+    """Whether its library raised, or its backend aborted, on data that came from a different operation."""
+    standing = graph.standings[rank]
+    if standing.error is None:  # A parent that is quick to reap it leaves its status unknown.
+        status = exit_status(graph.processes[rank])
+        is_sudden = graph.job.watched and standing.exit is None and status in (None, -signal.SIGABRT)
+        return is_sudden and last_mismatch(graph, rank) is not None
+    top = standing.error.frames[:1]
+    inside = any("/torch/distributed/" in frame.file for frame in top)
+    inside |= place(top) is None and any(phase.advice for _, phase in frameworks.phases(standing.error.frames))
+    return inside and last_mismatch(graph, rank) is not None
+
+
+def last_mismatch(graph: Graph, rank: int) -> list[Side] | None:
+    """Among the rank's last calls: as many as its host may have been ahead by."""
+    ops = graph.ledger.histories[rank].ops
+    return earlier_mismatch(graph, rank, ops[-1], depth=32 if ops[-1].call.program else 2) if ops else None
 
 
 def crashed_ranks(graph: Graph, durations: Durations) -> set[int]:
     return {
         rank
         for rank, standing in graph.standings.items()
-        if (standing.fate is Fate.CRASHED and not choked_on_mismatch(graph, rank))
+        if standing.fate is Fate.CRASHED
         or (standing.fate is Fate.ABORTED and graph.job.watched and not graph.holds[rank] and durations.timeout is None)
+        if not choked_on_mismatch(graph, rank)
     }
 
 
@@ -69,9 +83,9 @@ def crashes(graph: Graph, durations: Durations, crashed: set[int]) -> list[Root]
         failed = "raised" if all(graph.standings[rank].error for rank in victims) else "failed"
         why.append(words.sentence(f"{name_ranks(victims)} {failed} only because of that"))
     elif holds:
-        hold = holds[0][1]
+        hold, waiters = holds[0][1], name_ranks(meetings[0].waiting.keys() - crashed)
         operation = words.operation(hold.op, graph.job, details=False)
-        why.append(words.sentence(f"{name_ranks(meetings[0].waiting.keys() - crashed)} needed it for {operation}"))
+        why.append(words.sentence(f"{waiters} needed {'it' if len(crashed) == 1 else 'them'} for {operation}"))
     ended = [rank for rank, standing in graph.standings.items() if standing.fate is Fate.ENDED]
     if ended:
         why.append(words.sentence(f"{words.verb(ended, 'was', 'were')} stopped afterwards"))
@@ -119,7 +133,7 @@ def _advice(graph: Graph, rank: int) -> tuple[Cause, str]:
             return "machine", f"Check the GPUs of {words.host(process)} (nvidia-smi -q, Xid lines in dmesg)."
         return (
             "code",
-            "Mend that exception. Its traceback is in the job's output; the others' can be ignored.",
+            "Mend that exception. Its traceback is in the job's output; those of a lost peer can be ignored.",
         )
     if status == -signal.SIGKILL:
         return "unknown", (

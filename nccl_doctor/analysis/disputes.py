@@ -4,7 +4,7 @@ from ..model import Finding
 from . import circles, conflicts
 from .blame import Blame, Judge
 from .conflicts import Conflict
-from .deaths import choked_on_mismatch
+from .deaths import choked_on_mismatch, last_mismatch
 from .durations import Durations
 from .explain import Explanation
 from .fates import Fate
@@ -35,10 +35,14 @@ def doubtful_disputes(graph: Graph, durations: Durations) -> list[Root]:
 def _crashed_on_mismatch(graph: Graph) -> list[Conflict]:
     found = []
     for rank, standing in graph.standings.items():
-        if standing.fate is Fate.CRASHED and choked_on_mismatch(graph, rank):
+        is_dead = standing.fate in (Fate.CRASHED, Fate.ABORTED)
+        is_shown = standing.fate is Fate.ABORTED and any(
+            graph.meeting(rank, h.op).mismatched for h in graph.holds[rank]
+        )
+        if is_dead and not is_shown and choked_on_mismatch(graph, rank):
             op = graph.ledger.histories[rank].ops[-1]
             meeting = Meeting(graph.ledger.slot(rank, op), graph.job.groups[op.call.group])
-            sides = conflicts.earlier_mismatch(graph, rank, op, depth=2) or []
+            sides = last_mismatch(graph, rank) or []
             found.append(Conflict("mismatch", sides, [meeting], not op.call.is_p2p))
     return found
 

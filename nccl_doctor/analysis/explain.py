@@ -22,7 +22,7 @@ SAME_STEPS = (
 )
 SAME_BATCHES = "Give every rank the same number of batches, or wrap the loop in model.join()."
 SKIP_TOGETHER = (
-    "Skip on every rank or on none: all_reduce the flag first, or run backward anyway on a loss that is set to zero."
+    "Skip on every rank or on none: all_reduce the flag first, or run the step anyway with its loss set to zero."
 )
 OWN_GROUP = "Give messages a group of their own outside the pool, or advance the iterator on every rank."
 
@@ -43,6 +43,8 @@ class Explanation:
         traced = [] if explained or self._quit else sorted(blame.culprits)[:MAX_TRACED]
         self._lapses = {rank: lapse for rank in traced if (lapse := lapse_of(graph, conflict, rank))}
         self._lapse = self._lapses.get(min(blame.culprits, default=-1))
+        # Where steps are backward passes, a lapse that has none leaves the counts of steps alone.
+        explained |= bool(self._lapse and not self._lapse.is_backward and any(op.step for op in self._ops))
         self._uneven = None if explained or self._quit or strayed else steps.uneven(graph, conflict, blame.culprits)
         self._about_creation = not blame.errors and self._is_about_creation()
         self.kind = self._kind()
@@ -81,7 +83,7 @@ class Explanation:
         """False where a side has left the others' loop, or went astray before the call that it is in."""
         earlier = any(d.op is not self._stances[rank] and d.op.index < self._index(rank)
                       for rank, d in self._blame.departures.items())  # fmt: skip
-        return not earlier and len({bool(loops(op.call.path)) for op in self._ops}) == 1
+        return not earlier and not self._phase_advice() and len({bool(loops(op.call.path)) for op in self._ops}) == 1
 
     def _index(self, rank: int) -> float:
         op = self._stances[rank]

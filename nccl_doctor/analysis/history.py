@@ -7,7 +7,7 @@ from .graph import Graph
 from .lapses import Lapse
 from .pattern import Departure
 from .rotations import Shift
-from .stacks import place
+from .stacks import loops, place
 
 
 def deed(lapse: Lapse) -> str:
@@ -70,7 +70,7 @@ def counts_told(graph: Graph, conflict: Conflict, uneven: steps.Uneven) -> str:
     (few, size), *rest = words.grouped({r: str(n) for r, n in lengths.items()}) or [([], "")]
     if rest:
         whose = f"rank {few[0]}'s DataLoader has" if len(few) == 1 else f"the DataLoaders of {name_ranks(few)} have"
-        others = "; ".join(f"on {name_ranks(ranks)} it has {n}" for ranks, n in rest[:3])
+        others = "; ".join(f"on {name_ranks(ranks)} the number is {n}" for ranks, n in rest[:3])
         if len(rest) == 1 and len(rest[0][0]) > len(few):
             others = f"the others' have {rest[0][1]}"
         return f"{whose} {words.count(int(size), 'batch', 'batches')}; {others}"
@@ -88,6 +88,12 @@ def counts_told(graph: Graph, conflict: Conflict, uneven: steps.Uneven) -> str:
         reached = f", with {long.step} begun" * (long.step != done)
     elif (rounds := _times(graph, uneven.fewer[0], long.call)) < (begun := _times(graph, uneven.more[0], long.call)):
         after, reached = f" after {words.count(rounds, 'call')} of {words.named(long.call)}", f", in call {begun}"
+    # With no loader to count by, a call between two epochs looks like the early end of one.
+    in_outer_loop = short is not None and (loops(short.call.path) or frozenset()) & (
+        loops(long.call.path) or frozenset()
+    )
+    if short is not None and in_outer_loop and not lengths and not _times(graph, uneven.more[0], short.call):
+        reached += f". Unless that is the next epoch: then only {name_ranks(uneven.fewer)} called {short.call.name}"
     return (
         f"{name_ranks(uneven.fewer)} left the loop{after}; "
         f"{words.verb(uneven.more, 'is', 'are')} still in it{words.at(place(long.call.path))}{reached}"

@@ -4,14 +4,16 @@ A rank that skips a call pairs silently with the others' calls from then on. In 
 took: a short cut past stops of theirs, or a detour through stops of its own.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from ..model import Call, Op, Process, Turn
-from .stacks import comes_before, loops
+from ..model import Call, Frame, Op, Process, Turn
+from .stacks import comes_before, loops, place
 
 MAX_PEERS = 3
+HABIT = 2
 
 
 class Lapse(NamedTuple):
@@ -74,14 +76,11 @@ class _Map:
 
 def first_lapse(process: Process, peers: Iterable[Process], waited: Sequence[Op]) -> Lapse | None:
     """The first that bears on the operations that ranks now wait in."""
-    others = list(islice((peer for peer in peers if peer.trail), MAX_PEERS))
-    if not process.trail or not others:
-        return None
-    groups, has_p2p = {op.call.group for op in waited}, any(op.call.is_p2p for op in waited)
-
-    def matters(stop: Call) -> bool:
-        return stop.name == "backward" or (has_p2p if stop.is_p2p else stop.group in groups)
-
+    part = _part(process)
+    others = [peer for peer in islice(peers, MAX_PEERS) if peer.trail and _part(peer) == part]
+    matters = _mattering([process, *others], waited)
+    if not others:
+        return _skipped_step(process, matters)
     own = _first(process, _Map([process]), _Map(others), matters)
     if own is not None:
         return own
@@ -91,6 +90,57 @@ def first_lapse(process: Process, peers: Iterable[Process], waited: Sequence[Op]
     if first is None or not all(lapse and (lapse.skipped, lapse.step) == (False, first.step) for lapse in theirs):
         return None
     return first._replace(skipped=True, habit=0, times=1, usually=0)
+
+
+def _part(process: Process) -> set[tuple[str, bool]]:
+    """Stages of a pipeline run one program and rightly differ. The ways that their messages go tell them apart."""
+    ways: Counter[tuple[str, bool]] = Counter()
+    for turn in process.trail:
+        if turn.target.is_p2p:
+            ways[turn.target.name, (turn.target.peer or 0) > (process.rank or 0)] += turn.count
+    return {way for way, count in ways.items() if count >= HABIT}
+
+
+def _mattering(processes: list[Process], waited: Sequence[Op]) -> Callable[[Call], bool]:
+    """Calls on the groups in question, and the backward passes that train. Another, as for a plot, is local."""
+    groups, has_p2p = {op.call.group for op in waited}, any(op.call.is_p2p for op in waited)
+    passes: Counter[Frame | None] = Counter()
+    training = set()
+    for turn in (turn for process in processes for turn in process.trail):
+        if turn.target.name == "backward":
+            passes[place(turn.target.path)] += turn.count
+        elif turn.source and turn.source.name == "backward" and place(turn.source.path) == place(turn.target.path):
+            training.add(place(turn.source.path))
+    training.update(line for line, _ in passes.most_common(1))
+
+    def matters(stop: Call) -> bool:
+        if stop.name == "backward":
+            return place(stop.path) in training
+        return has_p2p if stop.is_p2p else stop.group in groups
+
+    return matters
+
+
+def _skipped_step(process: Process, matters: Callable[[Call], bool]) -> Lapse | None:
+    """With no rank to compare it with: it drew a batch, and for once went straight on to the next."""
+    for turn in process.trail:
+        is_rare = turn.habit >= max(HABIT, 2 * turn.count)
+        stops = round_of(process, turn.target) if turn.target.name == "batch" and turn.source == turn.target else []
+        if is_rare and (stops := _ranked(stops, matters)):
+            return Lapse(True, stops, _step(process, turn, stops[0], True), turn.calls, turn.habit, turn.count)
+    return None
+
+
+def round_of(process: Process, stop: Call) -> list[Call]:
+    """The stops of the shortest round that leads from this one, through any other, back to it."""
+    own, key = _Map([process]), _key(stop)
+    return [own.stops[found][0] for found in own.route(own.onward.get(key, ()), lambda other: other == key, key)]
+
+
+def _ranked(stops: list[Call], matters: Callable[[Call], bool]) -> list[Call]:
+    """Empty if none matters."""
+    ranked = sorted(stops, key=lambda stop: (not matters(stop), stop.name != "backward"))
+    return ranked if ranked and matters(ranked[0]) else []
 
 
 def _first(process: Process, mine: _Map, theirs: _Map, matters: Callable[[Call], bool]) -> Lapse | None:
@@ -103,9 +153,9 @@ def _first(process: Process, mine: _Map, theirs: _Map, matters: Callable[[Call],
         if theirs.onward[source].keys().isdisjoint(mine.onward[source].keys() - {_key(turn.target)}):
             continue
         skipped, stops = _deed(turn, mine, theirs)
-        stops = sorted(stops, key=lambda stop: (stop.name != "backward", not matters(stop)))
+        stops = _ranked(stops, matters)
         # A turn that all take is taken once more by whoever is ahead. Only dropping backward cannot be routine.
-        if stops and matters(stops[0]) and (not usually or (skipped and stops[0].name == "backward")):
+        if stops and (not usually or (skipped and stops[0].name == "backward")):
             return Lapse(
                 skipped, stops, _step(process, turn, stops[0], skipped), turn.calls, turn.habit, times, usually
             )
@@ -122,7 +172,11 @@ def _deed(turn: Turn, mine: _Map, theirs: _Map) -> tuple[bool, list[Call]]:
         passed = [stop for key in theirs.route(starts, lambda k: k == target, source) for stop in theirs.stops[key]]
         if any(stop.name == "batch" for stop in passed):
             return True, []  # Whole steps: its loop ended sooner.
-        if passed and not any(both_in <= (loops(stop.path) or frozenset()) for stop in passed):
+        if (
+            passed
+            and turn.target.name != "epoch"
+            and not any(both_in <= (loops(stop.path) or frozenset()) for stop in passed)
+        ):
             return False, [turn.target]  # It went round an inner loop again.
         return True, passed
     detour = mine.route([target], lambda key: key in theirs.stops, source)
@@ -136,16 +190,15 @@ def _deed(turn: Turn, mine: _Map, theirs: _Map) -> tuple[bool, list[Call]]:
 
 
 def _step(process: Process, turn: Turn, stop: Call, skipped: bool) -> int:
-    """Steps are counted by backward passes or, in a loop with none, by its rounds."""
-    inside = loops(stop.path) or frozenset()
-    passes = [
-        t.target
-        for t in process.trail
-        if t.target.name == "backward" and inside & (loops(t.target.path) or frozenset())
-    ]
-    if len({backward.path for backward in passes}) == 1 or (stop.name == "backward" and not passes):
-        is_ahead = stop.name == "backward" or comes_before(stop.path, passes[0].path)
+    """Steps are counted by backward passes or, in a loop with none or with several, by its rounds."""
+    passes = {place(t.target.path): t.target for t in process.trail if t.target.name == "backward"}
+    drawn = turn.visits if turn.source is not None and turn.source.name == "batch" else 0
+    # A pipeline runs several passes for each batch, and a loader that fetches ahead has drawn one batch more.
+    if (len(passes) == 1 or (stop.name == "backward" and not passes)) and not 0 < drawn <= turn.steps:
+        is_ahead = stop.name == "backward" or comes_before(stop.path, next(iter(passes.values())).path)
         return max(0, turn.steps - (not is_ahead))
+    if drawn:
+        return drawn - 1
     if turn.usual is None:
         return int(skipped and any(_key(t.target) == _key(stop) and t.calls < turn.calls for t in process.trail))
     return max(0, turn.habit - (not skipped and comes_before(turn.usual.path, stop.path)))

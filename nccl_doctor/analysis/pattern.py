@@ -158,7 +158,8 @@ class Patterns:
             if op is not stance and trace.echoes[position - 1].length < LONG_HABIT and self._is_partial(rank):
                 continue  # It may be the end of an inner loop, whose earlier ends have gone from the record.
             # Partners that meet it after the loop may have left that loop at its proper end.
-            left_loop = not (loops(expected.call.path) or frozenset()) <= (loops(op.call.path) or frozenset())
+            loop = loops(expected.call.path) or frozenset()
+            left_loop = not any(loop <= (loops(later.call.path) or frozenset()) for later in trace.ops[position:])
             if (left_loop and trace.is_new(position)) or not self._is_shared(rank, op, level):
                 return Departure(op, expected, trace.echoes[position - 1].length)
         return None

@@ -13,6 +13,7 @@ _NATIVE_WAITS = {
 _DEVICE_READ = re.compile(r"\.(item|cpu|tolist|numpy|nonzero)\(|synchronize\(")
 _DEVICE_SYNC = re.compile(r"(cuda|accelerator)\.synchronize\(|_cuda_synchronize\(")
 _STORE_WAIT = re.compile(r"store\.(wait|get)\(")
+_GENERATED = re.compile(r"/torchinductor_|/c[a-z2-7]{51}\.py$")
 _BUSY = 0.1  # Of one core.
 
 
@@ -96,7 +97,7 @@ class View:
         return (
             "wait_tensor" in top.source
             or (top.function in _NATIVE_WAITS and "/torch/" in top.file)
-            or (top.file.endswith("/torch/_ops.py") or "/torchinductor_" in top.file)
+            or (top.file.endswith("/torch/_ops.py") or _GENERATED.search(top.file) is not None)
         )
 
     @property

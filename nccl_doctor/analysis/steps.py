@@ -1,13 +1,15 @@
 """Recognises ranks that ran different numbers of steps."""
 
-from collections import Counter
-from itertools import pairwise
+from collections.abc import Container
+from itertools import pairwise, takewhile
+from operator import eq
 from typing import NamedTuple
 
-from ..model import Call, Event, Op, Process
+from ..model import Call, Event, Frame, Loader, Op, Process
 from .conflicts import Conflict
 from .fates import Fate
 from .graph import Graph
+from .lapses import round_of
 from .stacks import comes_before, loops, place
 
 MAX_SIDES = 8
@@ -31,7 +33,41 @@ def uneven(graph: Graph, conflict: Conflict, culprits: set[int]) -> Uneven | Non
                 return Uneven(sorted(fewer), sorted(more))
             if short is not None and not conflict.has_p2p and _skipped_backward(graph.processes[a], short, long):
                 return Uneven(sorted(fewer), sorted(more), short)
+    lengths = _differing_loader(graph, conflict)
+    by_length = sorted((side for side in sides if side.keys() <= lengths.keys()), key=lambda side: lengths[min(side)])
+    if by_length and lengths[min(by_length[0])] < lengths[min(by_length[-1])]:
+        return Uneven(sorted(by_length[0]), sorted(by_length[-1]))
     return None
+
+
+def _differing_loader(graph: Graph, conflict: Conflict) -> dict[int, int]:
+    """Lengths of a loader that differs between the sides and whose loop communicates, wherever the ranks now are."""
+    first, *others = (graph.processes[min(side)] for side in conflict.sides[:MAX_SIDES])
+    for loader in first.loaders:
+        differs = any(theirs.path == loader.path and theirs != loader for other in others for theirs in other.loaders)
+        if differs and any(_communicates(first, stop) for stop in _draws(first, loader)):
+            found = ((rank, own) for rank, process in graph.processes.items() for own in process.loaders)
+            return {rank: own.batches for rank, own in found if own.path == loader.path}
+    return {}
+
+
+def _draws(process: Process, loader: Loader) -> list[Call]:
+    """Where a loader's batches are drawn. Inside a trainer that is the place nearest to where it began."""
+
+    def shared(stop: Call) -> int:
+        return sum(1 for _ in takewhile(bool, map(eq, reversed(stop.path), reversed(loader.path))))
+
+    def line(path: tuple[Frame, ...]) -> tuple[str, int] | None:
+        return (frame.file, frame.line) if (frame := place(path)) else None
+
+    stops = [t.target for t in process.trail if t.target.name == "batch" and line(t.target.path) == line(loader.path)]
+    nearest = max(map(shared, stops), default=0)
+    return [stop for stop in stops if shared(stop) == nearest]
+
+
+def _communicates(process: Process, draw: Call) -> bool:
+    is_local = any(turn.source == turn.target == draw for turn in process.trail)
+    return not is_local and any(stop.group or stop.name == "backward" for stop in round_of(process, draw))
 
 
 def _repeats(process: Process, call: Call, before: int | None) -> list[Op]:
@@ -60,6 +96,10 @@ def _left_loop_early(leaver: Process, stance: Op | None, stayer: Process, op: Op
     lengths = [batches(process, inside - now) for process in (leaver, stayer)]
     if lengths[0] is not None and lengths[1] is not None and lengths[0] < lengths[1]:
         return True
+    if inside & now and lengths[0] and lengths[0] == lengths[1]:
+        drawn = _drawn(leaver, inside - now)
+        if drawn and drawn % lengths[0] == 0:
+            return False  # It came to its loader's end, and so did the other, which has begun the next epoch.
     if not theirs or not own:
         return _steps(leaver, stance) == 0 < (op.step or 0)
     if len({other.step for other in (*own, op)}) > 1:  # The loop runs backward passes.
@@ -116,18 +156,23 @@ def loader_lengths(graph: Graph, conflict: Conflict) -> dict[int, int]:
     lengths = {rank: batches(process, within) for rank, process in graph.processes.items()}
     if all(length is None for length in lengths.values()):
         lengths = {rank: batches(process) for rank, process in graph.processes.items()}
-    return {rank: length for rank, length in lengths.items() if length is not None}
+    known = {rank: length for rank, length in lengths.items() if length is not None}
+    return known if len(set(known.values())) > 1 else _differing_loader(graph, conflict) or known
 
 
 def batches_drawn(graph: Graph, conflict: Conflict) -> dict[int, int]:
     """How many batches each rank has drawn in the loop in dispute, which also a loader without a length shows."""
     within = {loop for op in conflict.stances.values() if op is not None for loop in loops(op.call.path) or ()}
-    drawn: Counter[int] = Counter()
-    for rank in conflict.stances:
-        for turn in graph.processes[rank].trail:
-            if turn.target.name == "batch" and not within.isdisjoint(loops(turn.target.path) or ()):
-                drawn[rank] += turn.count
-    return drawn
+    return {rank: _drawn(graph.processes[rank], within) for rank in conflict.stances}
+
+
+def _drawn(process: Process, within: Container[tuple[str, int]]) -> int:
+    """From a loader at the head of one of these loops."""
+    return sum(
+        turn.count
+        for turn in process.trail
+        if turn.target.name == "batch" and (head := place(turn.target.path)) and (head.file, head.line) in within
+    )
 
 
 def have_left(graph: Graph, conflict: Conflict, found: Uneven) -> dict[int, int]:

@@ -188,7 +188,7 @@ def _nothing_found(graph: Graph) -> Verdict:
         rank: f"raised {words.error(s.error)}" if s.error else words.ending(exit_status(graph.processes[rank]))
         for rank, s in failed.items()
     }
-    why = words.listed(f"{name_ranks(ranks)} {text}" for ranks, text in words.grouped(said))
+    why = words.listed(words.agreeing(ranks, text) for ranks, text in words.grouped(said))
     summary = "The job was interrupted before any stall showed."
     if outcome.state == "exited" and not graph.was_cancelled:
         ended = words.ending(outcome.status) if outcome.status else "ended"

@@ -33,7 +33,7 @@ class Probed:
         self.events: list[dict[str, Any]] = []
         self.loaders: dict[int, int] = {}
         self.stops: list[tuple[str, int, int]] = []
-        self._turns: list[list[int]] = []
+        self._turns: list[tuple[list[int], int]] = []
         self.status: dict[str, Any] = {}
         self.timeout: float | None = None
         self.calls = self.steps = self.backwards = 0
@@ -105,7 +105,8 @@ class Probed:
         data = self._read_ring(layout.TRAIL_AT, len(self._turns) * layout.FIELD.size)
         if not data or len(self._turns) >= layout.TRAIL_SLOTS:
             return []
-        return [[*self._turns[at], count] for at, (count,) in enumerate(layout.FIELD.iter_unpack(data))]
+        counts = layout.FIELD.iter_unpack(data)
+        return [[*row, *next(counts), visits] for row, visits in self._turns]
 
     def _read_ring(self, offset: int, size: int) -> bytes:
         with (
@@ -163,7 +164,7 @@ class Probed:
         elif fact == "stop":
             self.stops.append((entry["name"], entry["signature"], entry["path"]))
         elif fact == "turn":
-            self._turns.append(entry["row"])
+            self._turns.append((entry["row"], entry["visits"]))
         elif fact == "loader":
             self.loaders[entry["path"]] = entry["batches"]
         else:

@@ -63,6 +63,11 @@ def read_processes(snapshot: Snapshot, shared: Shared) -> list[tuple[StoredProce
     return found
 
 
+def _program(name: str, inner: tuple[Frame, ...]) -> str:
+    """One that JAX made for itself goes by the function that was called."""
+    return inner[-1].function if name and inner else name
+
+
 class _Reader:
     def __init__(self, host: str, frames: list[Frame], stored: StoredProcess, shared: Shared) -> None:
         self._host = host
@@ -144,7 +149,7 @@ class _Reader:
     def _trail(self) -> list[Turn]:
         stops = dict(enumerate(map(self._stop, self._stored.stops), 1))
         return [
-            Turn(stops.get(t.source), stops[t.target], t.count, t.calls, t.steps, stops.get(t.usual), t.habit)
+            Turn(stops.get(t.source), stops[t.target], t.count, t.calls, t.steps, stops.get(t.usual), t.habit, t.visits)
             for t in self._stored.turns
         ]
 
@@ -156,7 +161,7 @@ class _Reader:
             s = self._stored.signatures[stored.signature]
             call = Call(
                 s.name, self._groups[s.group], s.backend, peer=s.peer, dtype=s.dtype, reduce_op=s.reduce_op,
-                path=path, inner=inner, program=s.program,
+                path=path, inner=inner, program=_program(s.program, inner),
             )  # fmt: skip
         return self._shared.calls.setdefault(call, call)
 
@@ -180,11 +185,11 @@ class _Reader:
     def _call(self, stored: StoredCall) -> Call:
         key = (stored.signature, stored.path, stored.numel, stored.thread)
         if key not in self._calls:
-            s = self._stored.signatures[stored.signature]
+            s, inner = self._stored.signatures[stored.signature], self._inner.get(stored.path, ())
             call = Call(
                 s.name, self._groups[s.group], s.backend, s.lane, s.peer, s.dtype, s.shape, stored.numel,
                 s.reduce_op, s.sync, stored.thread, self._paths.get(stored.path, ()),
-                self._inner.get(stored.path, ()), s.program,
+                inner, _program(s.program, inner),
             )  # fmt: skip
             self._calls[key] = self._shared.calls.setdefault(call, call)
         return self._calls[key]

@@ -56,6 +56,7 @@ CHECKPOINT = Framework(
     "distributed.checkpoint",
     "torch/distributed/checkpoint/",
     phases=(
+        Phase(r"get_(\w+_)?state_dict", "state dict", advice="Get the state dict on every rank, and save it on one."),
         Phase("save|async_save", "saving", advice="Call torch.distributed.checkpoint.save on every rank."),
         Phase("load", "loading", advice="Call torch.distributed.checkpoint.load on every rank."),
     ),

@@ -172,8 +172,8 @@ class Op(Struct, eq=False, gc=False, omit_defaults=True):
 class Turn(Struct, frozen=True, gc=False):
     """A way that a rank went from one stop to the next, over its whole run.
 
-    A stop is a call without its size, or a milestone: a Call with no group, named `batch` (drawn from a DataLoader),
-    `forward` (through DDP), `backward` or `update` (an optimizer's step).
+    A stop is a call without its size, or a milestone: a Call with no group, named `epoch` (a DataLoader begins),
+    `batch`, `forward` (through DDP), `backward` or `update` (an optimizer's step).
     """
 
     source: Call | None
@@ -188,6 +188,8 @@ class Turn(Struct, frozen=True, gc=False):
     """Where it had most often gone from `source` until then."""
     habit: int = 0
     """How often it had been at `usual`."""
+    visits: int = 0
+    """And at `source`."""
 
 
 class Counters(Struct, frozen=True):

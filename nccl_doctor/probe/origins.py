@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 USER, LIBRARY, RUNTIME = "user", "library", "runtime"
@@ -17,6 +18,7 @@ TELLING = (
     "/distributed/device_mesh.py", "/nn/parallel/distributed.py", "/_dynamo/eval_frame.py",
     "/_aot_autograd/runtime_wrappers.py", "/experimental/multihost_utils.py",
 )  # fmt: skip
+_GENERATED = re.compile(r"/c[a-z2-7]{51}\.py$")  # By inductor, wherever its cache is.
 _TYPED_IN = ("<string>", "<stdin>")
 
 
@@ -26,7 +28,7 @@ def origin(file: str, stdlib: str, runtime_dirs: Sequence[str]) -> str:
         return LIBRARY  # `python -c` may hold the user's program, or only multiprocessing's bootstrap.
     if file.startswith("<") or file.startswith(tuple(runtime_dirs)):
         return RUNTIME
-    if any(part in file for part in _RUNTIME_PARTS):
+    if any(part in file for part in _RUNTIME_PARTS) or _GENERATED.search(file):
         return RUNTIME
     if any(part in file for part in _INSTALLED):
         return LIBRARY

@@ -28,14 +28,13 @@ class Trail:
     def __init__(self, journal: Journal, ring: Ring) -> None:
         self._journal = journal
         self._ring = ring
-        self._counts = memoryview(ring.memory)[layout.TRAIL_AT :].cast("Q")
+        self._counts: list[int] = []
         self._stops: dict[Hashable, Stop] = {}
         self._nowhere = self._last = Stop(0)
-        self._turns = 0
 
     def visit(self, what: Hashable, path: int, steps: int, signature: int = 0, thread: int = 0) -> None:
         """`what` is a milestone's name or, with a `signature`, what a call has in common with others of its kind."""
-        if self._turns == layout.TRAIL_SLOTS:
+        if len(self._counts) == layout.TRAIL_SLOTS:
             return
         stop = self._stops.get((what, path))
         if stop is None:
@@ -45,16 +44,16 @@ class Trail:
         turn = source.onward.get(stop)
         if turn is None:
             turn = self._add(source, stop, steps)
-        self._counts[turn] += 1
+        self._counts[turn] = count = self._counts[turn] + 1
+        layout.FIELD.pack_into(self._ring.memory, layout.TRAIL_AT + turn * layout.FIELD.size, count)
         stop.visits += 1
         if not thread:
             self._last = stop
 
     def _add(self, source: Stop, stop: Stop, steps: int) -> int:
         usual = max(source.onward, key=lambda other: self._counts[source.onward[other]], default=self._nowhere)
-        self._journal.write(
-            "turn", row=[source.number, stop.number, self._ring.calls, steps, usual.number, usual.visits]
-        )
-        source.onward[stop] = self._turns
-        self._turns += 1
-        return self._turns - 1
+        row = [source.number, stop.number, self._ring.calls, steps, usual.number, usual.visits]
+        self._journal.write("turn", row=row, visits=source.visits)
+        source.onward[stop] = turn = len(self._counts)
+        self._counts.append(0)
+        return turn

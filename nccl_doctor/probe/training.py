@@ -84,6 +84,7 @@ def _leave(recorder: probe.Recorder, error: BaseException | None) -> None:
 def _iterate(original: Any) -> Any:
     def iterate(loader: Any) -> Any:
         if probe.active is not None:
+            safely(probe.active.milestone, "epoch")
             safely(_note_length, probe.active, loader)
         return original(loader)
 

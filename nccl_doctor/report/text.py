@@ -44,7 +44,7 @@ def render(verdict: Verdict, more: str = "", width: int = WIDTH) -> Text:
         lines.append(Text())
     entries = [("Why", verdict.why), ("Fix", verdict.fix)]
     for finding in verdict.findings[1:MAX_FINDINGS]:
-        entries.append(("Also", f"{finding.summary} {finding.why}"))
+        entries.append(("Also", f"{finding.summary} {finding.why * (finding.why != verdict.why)}"))
     if len(verdict.findings) > MAX_FINDINGS:
         entries.append(("Also", f"{len(verdict.findings) - MAX_FINDINGS} more findings are in verdict.json."))
     if cited := [citation for finding in verdict.findings[:1] for citation in finding.evidence]:

@@ -120,3 +120,26 @@ def test_an_exception_is_a_death_and_its_peers_are_not_blamed(doctor, tmp_path):
     assert run.wait() != 0
     assert (run.verdict["kind"], run.verdict["culprits"]) == ("rank-died", [2])
     assert "KeyError" in run.verdict["summary"]
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("other_function(values[0]) if (me, step) == (1, 3) else step_function(values)", "gathered()"),
+        ("(me, step) == (1, 3) and utils.process_allgather(np.float32(1)); utils.sync_global_devices('')", "allgather"),
+    ],
+    ids=["gloo aborts", "JAX asserts"],
+)
+def test_processes_that_die_of_another_ones_call_are_not_blamed(doctor, tmp_path, line, said):
+    ending = f"""
+        from jax.experimental import multihost_utils as utils
+        def gathered(value):
+            return jax.lax.psum(jax.numpy.tile(value, 64), "hosts")
+        other_function = jax.jit(jax.shard_map(gathered, mesh=mesh, in_specs=split, out_specs=PartitionSpec()))
+        for step in range(6):
+            {line}
+    """
+    run = doctor(local(variant(tmp_path, ending)), *KILL, env=ON_CPU)
+    assert run.wait() != 0
+    assert (run.verdict["culprits"], run.verdict["cause"]) == ([1], "code"), run.stderr
+    assert said in run.verdict["why"]
