@@ -167,6 +167,7 @@ def verdict_of(*paths):
         ("format-2/frozen", "rank-frozen", [2, 3], ["node2"]),
         ("format-2/attached", "missing-rank", [2], ["node2"]),
         ("format-2/unshared", "collective-mismatch", [3], ["node2"]),
+        ("format-2/trail", "uneven-steps", [1], ["gpu-a01"]),
         ("format-2/consoles", "collective-mismatch", [3], ["node2"]),
     ],
 )
