@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
 
-.PHONY: demo test test-cluster test-frameworks lint bench clean
+.PHONY: demo test test-cluster test-frameworks lint bench screenshot clean
 
 # Exit status 124 means that nccl-doctor ended the job, which is what the demo is meant to show.
 demo: $(READY)
@@ -39,6 +39,13 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.text
 	$(BIN)/python -m benchmarks.dumps
 	$(BIN)/python -m benchmarks.cluster_scale
+	$(BIN)/python -m benchmarks.tui
+
+screenshot: $(READY)
+	$(BIN)/nccl-doctor run --run-dir nccl-doctor-runs/screenshot --kill-after 0 -- \
+		$(BIN)/torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 4 scenarios/uneven_batches.py; \
+		test $$? -eq 124
+	$(BIN)/python -m benchmarks.screenshot nccl-doctor-runs/screenshot docs/tui.svg
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

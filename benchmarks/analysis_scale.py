@@ -3,19 +3,15 @@
 import time
 
 from nccl_doctor.analysis import assess
-from simulator.evidence import observe
-from simulator.faults import FAULTS, positions
-from simulator.machine import Machine
-from simulator.program import Layout, build
+from simulator.program import Layout
+
+from .hangs import simulated
 
 CULPRIT = 37
 
 
 def measure(replicas: int) -> tuple[int, int, float]:
-    program = build(Layout(tensor=8, pipeline=4, data=replicas))
-    fault = FAULTS["skipped collective"]
-    fault.apply(program, CULPRIT, positions(program, fault, CULPRIT, range(3, 4))[0])
-    job = observe(Machine(program, seed=0).run())
+    job = simulated(Layout(tensor=8, pipeline=4, data=replicas), CULPRIT)
     start = time.perf_counter()
     verdict = assess(job).verdict
     seconds = time.perf_counter() - start

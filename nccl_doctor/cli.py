@@ -13,6 +13,7 @@ import typer
 from .errors import DoctorError
 
 if TYPE_CHECKING:
+    from .case import Case
     from .model import Verdict
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -85,6 +86,7 @@ def run(
             metavar="ID", help="Makes launchers on several nodes parts of one job. Default: from Slurm or torchrun."
         ),
     ] = None,
+    tui: Annotated[bool, typer.Option("--tui", help="Open the TUI over the job when it stalls.")] = False,
 ) -> None:
     """Run a job and diagnose it if it stalls or crashes.
 
@@ -95,33 +97,103 @@ def run(
     from .launch.watchdog import Policy
 
     policy = Policy(stall_after, kill_after, kill_on is KillOn.proven)
-    raise typer.Exit(run_job(command, run_dir, policy, grace, HookOptions(on_verdict, on_verdict_timeout), job_id))
+    hook = HookOptions(on_verdict, on_verdict_timeout)
+    raise typer.Exit(run_job(command, run_dir, policy, grace, hook, job_id, tui))
+
+
+Paths = Annotated[
+    list[Path],
+    typer.Argument(metavar="PATH", help="Run directories, logs, dumps, bundles, archives, or - for stdin."),
+]
+WorldSize = Annotated[int | None, typer.Option(metavar="N", help="The number of ranks, where the logs do not show it.")]
+AttemptNumber = Annotated[
+    int | None, typer.Option(metavar="N", help="Which of several attempts, from 1. Default: the last that failed.")
+]
 
 
 @app.command()
 def analyze(
-    paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH", help="Logs, dumps, archives, directories, or - for stdin.")
-    ],
+    paths: Paths,
     json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
-    world_size: Annotated[
-        int | None, typer.Option(metavar="N", help="The number of ranks, where the logs do not show it.")
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the findings as one self-contained page.")
     ] = None,
-    attempt: Annotated[
-        int | None, typer.Option(metavar="N", help="Which of several attempts, from 1. Default: the last that failed.")
-    ] = None,
+    world_size: WorldSize = None,
+    attempt: AttemptNumber = None,
 ) -> None:
     """Diagnose a job from what it left behind. Exits 0 if it was healthy, 1 if not, and 2 without usable evidence.
 
     Example: nccl-doctor analyze slurm-123.out dumps/
     """
-    from . import api
+    case = _open(paths, world_size, attempt)
+    if html is not None:
+        from . import export
+
+        export.save(export.checked(html, paths), export.as_page(case))
+    _print(case.verdict, json)
+
+
+@app.command()
+def tui(paths: Paths, world_size: WorldSize = None, attempt: AttemptNumber = None) -> None:
+    """Explore a stalled job, live or from what it left behind. Without a terminal, this is `analyze`.
+
+    Example: nccl-doctor tui nccl-doctor-runs/2026-03-02T101507
+    """
+    from .case import open_case
+    from .tui import terminal
+    from .tui.session import Follower
+
+    follower = Follower(paths, lambda: open_case(paths, world_size, attempt))
+    case = _open(paths, world_size, attempt)
+    if not terminal.claim():
+        _print(case.verdict, json=False)
+    from .tui.app import DoctorApp
+
+    screen = DoctorApp(follower.first(case), follower if case.run is not None else None)
+    gc.freeze()  # Or a collection would go through all the evidence while a key waits.
+    screen.run()
+    raise typer.Exit(screen.return_code or int(screen.session.case.verdict.kind != "healthy"))
+
+
+@app.command()
+def bundle(
+    paths: Paths,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .tar.gz, or a .zip.")],
+    anonymize: Annotated[
+        bool, typer.Option("--anonymize", "--anonymise", help="Replace the names of hosts and users, and IP addresses.")
+    ] = False,
+    replace: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Replace this word too. It implies --anonymize.")
+    ] = None,
+    world_size: WorldSize = None,
+) -> None:
+    """Write one archive for a bug report. `analyze` and `tui` read it, and give the same verdict.
+
+    Example: nccl-doctor bundle nccl-doctor-runs/slurm-123 -o hang.tar.gz --anonymize
+    """
+    from . import export
+    from .report.text import plain
+
+    target = export.checked(output, paths)
+    gathered = _open(paths, world_size, None).gathered
+    made = export.bundle.archive(gathered, output.suffix == ".zip", anonymize or bool(replace), replace or ())
+    export.save(target, made.data)
+    print(plain(f"Wrote {output} ({len(made.data) / 1024:,.0f} KiB). {made.verdict.summary}"), file=sys.stderr)
+    if made.replaced:
+        pairs = [f"{name} by {alias}" for name, alias in sorted(made.replaced.items())]
+        print(
+            plain(f"Replaced {', '.join(pairs[:8])}{f', and {len(pairs) - 8} more' * (len(pairs) > 8)}."),
+            file=sys.stderr,
+        )
+
+
+def _open(paths: list[Path], world_size: int | None, attempt: int | None) -> "Case":
+    from .case import open_case
     from .report.progress import ProgressLine
 
     gc.set_threshold(100_000)  # Large evidence is millions of objects, and almost no cycles.
     with closing(ProgressLine(sys.stderr)) as progress:
-        verdict = api.analyze(paths, world_size=world_size, attempt=attempt, progress=progress)
-    _print(verdict, json)
+        return open_case(paths, world_size, attempt, progress)
 
 
 @app.command()
@@ -147,7 +219,7 @@ def attach(
     from .launch.console import shown
 
     verdict, run = attach_to(pid, job, run_dir, Sampling(samples, interval))
-    _print(verdict, json, f"nccl-doctor analyze {shown(run.path)}")
+    _print(verdict, json, f"nccl-doctor tui {shown(run.path)}")
 
 
 @app.command()

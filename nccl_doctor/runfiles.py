@@ -30,6 +30,9 @@ class RunDir:
     def parts(self) -> list[Path]:
         return [self.manifest, self.outcome, self.verdict, self.request, self.probe, self.dumps, self.nodes]
 
+    def wish(self, name: str) -> Path:
+        return self.path / f"wish-{name}"
+
     def claim_node(self, host: str) -> NodeDir:
         """A directory of one agent's own. A host can have several: in containers, or in one step after another."""
         name = host.replace(os.sep, "_")

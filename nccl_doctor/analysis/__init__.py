@@ -4,6 +4,7 @@ ledger pairs operations across ranks; completion works out which are unfinished;
 waits for; graph follows that waiting to its roots; blame picks a side where ranks disagree.
 """
 
-from .verdict import assess, assess_all
+from .graph import Graph
+from .verdict import assess, assess_all, examine
 
-__all__ = ["assess", "assess_all"]
+__all__ = ["Graph", "assess", "assess_all", "examine"]

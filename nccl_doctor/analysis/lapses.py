@@ -30,6 +30,8 @@ class Lapse(NamedTuple):
     times: int = 1
     usually: int = 0
     """How often the others did the same."""
+    since: int = 0
+    """The index of the first call that it bears on."""
 
     @property
     def is_backward(self) -> bool:
@@ -156,9 +158,8 @@ def _first(process: Process, mine: _Map, theirs: _Map, matters: Callable[[Call],
         stops = _ranked(stops, matters)
         # A turn that all take is taken once more by whoever is ahead. Only dropping backward cannot be routine.
         if stops and (not usually or (skipped and stops[0].name == "backward")):
-            return Lapse(
-                skipped, stops, _step(process, turn, stops[0], skipped), turn.calls, turn.habit, times, usually
-            )
+            step, since = _step(process, turn, stops[0], skipped), turn.calls + (not turn.target.group)
+            return Lapse(skipped, stops, step, turn.calls, turn.habit, times, usually, since)
     return None
 
 

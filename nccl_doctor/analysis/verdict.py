@@ -22,7 +22,11 @@ PRECEDENCE: tuple[Kind, ...] = (
 
 
 def assess_all(jobs: list[Job], attempt: int | None = None) -> Assessment:
-    """The assessment of a command that may have started several worlds, given oldest first.
+    return examine(jobs, attempt)[0]
+
+
+def examine(jobs: list[Job], attempt: int | None = None) -> tuple[Assessment, Graph]:
+    """The assessment of a command that may have started several worlds, given oldest first, and what it rests on.
 
     `attempt` chooses one of those that torchrun started one after another.
     """
@@ -30,7 +34,9 @@ def assess_all(jobs: list[Job], attempt: int | None = None) -> Assessment:
     for job in restarts[:-1]:
         job.outcome = replace(job.outcome, state="exited", status=1)
     candidates = [restarts[attempt - 1]] if attempt else _current(jobs)
-    found = {job: assess(job) for job in reversed(candidates)}
+    # The analysis adds notes, and a bundle stores the job as it was read.
+    graphs = {job: Graph(replace(job, notes=list(job.notes))) for job in reversed(candidates)}
+    found = {job: _assess(graph) for job, graph in graphs.items()}
 
     def rank(job: Job) -> tuple[bool, ...]:
         return found[job].verdict.kind == "healthy", found[job].silent, found[job].verdict.kind == "inconclusive"
@@ -47,7 +53,7 @@ def assess_all(jobs: list[Job], attempt: int | None = None) -> Assessment:
     due = [a.due_in for a in found.values() if a.due_in is not None]
     failed = any(exit_status(p) or any(e.kind == "crash" for e in p.events) for p in jobs[-1].processes)
     deserted = failed and not chosen.processes
-    return replace(found[chosen], verdict=verdict, due_in=min(due, default=None), deserted=deserted)
+    return replace(found[chosen], verdict=verdict, due_in=min(due, default=None), deserted=deserted), graphs[chosen]
 
 
 def _current(jobs: list[Job]) -> list[Job]:
@@ -65,7 +71,11 @@ def _current(jobs: list[Job]) -> list[Job]:
 
 
 def assess(job: Job) -> Assessment:
-    graph = Graph(job)
+    return _assess(Graph(job))
+
+
+def _assess(graph: Graph) -> Assessment:
+    job = graph.job
     finished = all(standing.fate is Fate.FINISHED for standing in graph.standings.values())
     if not job.watched:
         return Assessment(_from_logs(graph))

@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 from ..errors import DoctorError
 from ..model import Job
+from ..runfiles import RunDir
+from .bundles import BundleReader, Carried
 from .dumps.pool import history_per_rank
+from .excerpts import Excerpts
 from .files.inventory import Inventory, Progress
 from .files.packed_runs import PackedRuns
-from .files.walk import find
+from .files.walk import Found, find
 from .frames import Frames
 from .joining.attempts import Bundle, attempts
 from .joining.dump_ranks import name_dumps
@@ -35,19 +38,29 @@ class Candidate(NamedTuple):
     jobs: Callable[[], list[Job]]
     in_depth: Callable[[list[int]], list[Job] | None] | None = None
     """The same with these ranks' whole histories, if that adds anything."""
+    carried: Carried | None = None
+    """The source and log lines that came with it in a bundle."""
 
 
 class Gathered(NamedTuple):
     candidates: list[Candidate]
     """Oldest first."""
     notes: list[str]
+    found: Found
+
+    def run(self, candidate: Candidate) -> RunDir | None:
+        """The directory on disk that an attempt comes from."""
+        return next((run for run in self.found.runs if str(run.path) == candidate.name and not candidate.carried), None)
+
+    def excerpts(self, candidate: Candidate) -> Excerpts:
+        return Excerpts(self.found.files, self.run(candidate), candidate.carried)
 
 
 def gather(paths: Sequence[Path], world_size: int | None = None, progress: Progress | None = None) -> Gathered:
     inventory, frames = Inventory(progress), Frames()
     found = find(paths, inventory)
-    packed = PackedRuns()
-    logs, dumps = read_files(found.files, frames, inventory, packed.takes)
+    packed, bundled = PackedRuns(), BundleReader()
+    logs, dumps = read_files(found.files, frames, inventory, lambda file: bundled.takes(file) or packed.takes(file))
     own = tuple(str(part) for run in packed.runs() for part in run.parts())
     logs = {name: facts for name, facts in logs.items() if not name.startswith(own)}
     dumps = [dump for dump in dumps if not dump.name.startswith(own)]
@@ -61,9 +74,10 @@ def gather(paths: Sequence[Path], world_size: int | None = None, progress: Progr
     ]
     # A run directory knows more than the logs of the same job, so it comes last, and is preferred.
     candidates += [Candidate(name, jobs) for name, jobs in watched]
+    candidates += [Candidate(name, jobs, carried=carried) for name, jobs, carried in bundled.attempts]
     if not candidates:
         raise DoctorError(f"no evidence of a distributed job was found. {inventory.describe()} {NEXT_TIME}")
-    return Gathered(candidates, inventory.notes())
+    return Gathered(candidates, [*bundled.notes, *inventory.notes()], found)
 
 
 def _jobs(bundle: Bundle, frames: Frames, world_size: int | None) -> list[Job]:

@@ -18,7 +18,7 @@ class Console:
     def show(self, verdict: Verdict) -> None:
         self.write([""])
         with suppress(OSError, SystemExit):  # Rich exits on a broken pipe.
-            text.show(verdict, sys.stderr, f"nccl-doctor analyze {shown(self._run)}")
+            text.show(verdict, sys.stderr, f"nccl-doctor tui {shown(self._run)}")
         self.write([""])
 
     def say(self, message: str) -> None:

@@ -36,6 +36,8 @@ class Monitor:
         self._inherited: Verdict | None = None
         self._silent: set[str] = set()
         self._in_full: list[int] = []
+        self.reports = 0
+        """How many have been shown with the job left running."""
         self._printed_pause = 0.0
         self._printed_dead = 0
 
@@ -45,8 +47,8 @@ class Monitor:
             request=self._agents.request, unheard=self._agents.unheard(), peer=self._lead.peer,
         )  # fmt: skip
 
-    def round(self, is_ending: Callable[[], bool]) -> bool:
-        """True if the job is to be ended."""
+    def round(self, is_ending: Callable[[], bool], is_wanted: bool = False) -> bool:
+        """True if the job is to be ended. With `is_wanted` it is looked at, whatever the watchdog says."""
         if not self._follow_lead():
             return False
         if self._agents.all_gone:
@@ -56,7 +58,7 @@ class Monitor:
         picture = self._agents.picture()
         if self._lead.peer and picture.dead > self._printed_dead and not self._agents.ranks_alive:
             self._record_end_of_ranks(picture, is_ending)
-        if not watchdog.reason_to_look(self._policy, self.state, picture, time.monotonic()):
+        if not is_wanted and not watchdog.reason_to_look(self._policy, self.state, picture, time.monotonic()):
             return False
         self._agents.refresh(everything=True)
         picture, began = self._agents.picture(), time.monotonic()
@@ -118,6 +120,7 @@ class Monitor:
             if not step.kill:
                 self._console.show(verdict)
                 self._console.say(self._plan())
+                self.reports += 1
             self._hook.tell(verdict)
         # A rank that is busy elsewhere causes no report on its own node, and the others' reports need its evidence.
         is_long = pause >= max(outcome.patience, 2 * self._printed_pause)

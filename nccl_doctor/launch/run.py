@@ -18,6 +18,7 @@ from .monitor import Monitor
 from .own_agent import OwnAgent
 from .reach import Reach
 from .signals import Signals
+from .viewer import Viewer
 from .watch import Watch
 from .watchdog import Policy
 
@@ -31,6 +32,7 @@ def run(
     grace: float | None,
     on_verdict: HookOptions = NO_HOOK,
     job_id: str | None = None,
+    tui: bool = False,
 ) -> int:
     """Returns the exit status for the shell."""
     if sys.platform != "linux":
@@ -41,8 +43,10 @@ def run(
     role = cluster.identify(command, os.environ, job_id)
     run_dir = workspace.create(directory, role, kit.furnish)
     own = OwnAgent(run_dir)  # Started before orphans are adopted, so that it does not count as part of the job.
+    children = Children()
+    viewer = Viewer(run_dir, children, tui)
     adopt_orphans()
-    console, children, signals = Console(run_dir.path), Children(), Signals()
+    console, signals = Console(run_dir.path), Signals()
     hook = Hook(on_verdict, run_dir, children, console)
     try:
         lead = Lead(run_dir, own.node, role.peer)
@@ -50,10 +54,11 @@ def run(
         monitor = Monitor(run_dir, lead, agents, policy, hook, console)
         reach = Reach(run_dir, command, role.peer, console)
         environment = job_environment(os.environ, run_dir, own.local)
-        job = JobProcesses(command, environment, children, lambda: {*signals.pids, *hook.pids, own.pid})
-        watch = Watch(run_dir, job, own, lead, agents, monitor, signals, hook, reach, console, policy, grace)
+        job = JobProcesses(command, environment, children, lambda: {*signals.pids, *hook.pids, *viewer.pids, own.pid})
+        watch = Watch(run_dir, job, own, lead, agents, monitor, signals, hook, reach, console, policy, grace, viewer)
         return watch.until_done()
     finally:
         hook.finish()
-        signals.close()
         own.dismiss()
+        viewer.finish(signals.pending)
+        signals.close()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from .. import rundir
+from .. import rundir, wishes
 from ..model import Outcome, Verdict
 from ..rundir import Action
 from ..runfiles import RunDir
@@ -22,6 +22,7 @@ from .monitor import Monitor
 from .own_agent import OwnAgent
 from .reach import Reach
 from .signals import ENDING, Received, Signals
+from .viewer import Viewer
 from .watchdog import Policy
 
 ENDED_BY_US = 124
@@ -46,6 +47,7 @@ class Watch:
     console: Console
     policy: Policy
     grace: float | None
+    viewer: Viewer
 
     def until_done(self) -> int:
         judged_at = 0.0
@@ -62,8 +64,11 @@ class Watch:
                 judged_at = time.monotonic()
                 self.console.write(self.agents.new_warnings())
                 self.reach.check(self.agents.heartbeats(), self.lead.is_ours, self.agents.slowdown)
-                if self.monitor.round(self._is_ending) and not self._waited_for_hook():
+                if self._is_wished("kill"):
+                    return self._kill_on_request()
+                if self.monitor.round(self._is_ending, self._is_wished("look")) and not self._waited_for_hook():
                     return self._kill()
+                self.viewer.offer(self.monitor.reports)
             time.sleep(TICK)
         received = self.signals.take()
         if received is not None and received.number in ENDING:
@@ -73,10 +78,12 @@ class Watch:
     def _keep_up(self) -> None:
         self.agents.refresh()
         self.hook.poll()
+        self.viewer.poll()
         self.job.poll()
 
     def _is_ending(self) -> bool:
         self.hook.poll()
+        self.viewer.poll()
         return self.signals.pending() or self.job.poll() is not None
 
     def _wait_while(self, condition: Callable[[], bool], seconds: float) -> None:
@@ -91,13 +98,31 @@ class Watch:
         self.hook.finish(self.agents.refresh)
         return is_running
 
+    def _is_wished(self, wish: wishes.Wish) -> bool:
+        return self.lead.is_ours and wishes.take(self.run, wish, self.lead.request.run)
+
+    def _kill_on_request(self) -> int:
+        standing = self.monitor.state.reported
+        if standing is None:
+            self.agents.ask("look", 10.0, self.signals.pending)
+        verdict = standing.verdict if standing else self._conclude(self.monitor.outcome("running").interrupted())
+        if standing is None and verdict is not None and verdict.findings:
+            self.hook.tell(verdict)
+        self.hook.finish(self.agents.refresh)
+        self.console.say("ending the job, as asked in the TUI.")
+        return self._end(verdict)
+
     def _kill(self) -> int:
         assert self.monitor.state.reported is not None
         verdict = self.monitor.state.reported.verdict
         self.console.say(f"ending the job. {verdict.summary}")
+        return self._end(verdict)
+
+    def _end(self, verdict: Verdict | None) -> int:
         self._close("kill")  # First, so that the deaths we cause are no part of the evidence.
         self._end_everywhere()
-        self.console.show(verdict)  # Last, or the launcher's own tracebacks would bury it.
+        if verdict is not None:
+            self.console.show(verdict)  # Last, or the launcher's own tracebacks would bury it.
         return ENDED_BY_US
 
     def _killed_by_leader(self) -> int:
@@ -106,6 +131,7 @@ class Watch:
         return ENDED_BY_US
 
     def _interrupted(self, received: Received) -> int:
+        self.viewer.dismiss()
         self.agents.refresh(everything=True)
         verdict = None
         leads = self.lead.is_ours and not self.lead.is_over

@@ -9,7 +9,7 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
-from ..model import Attempt, Position, Verdict, name_ranks
+from ..model import Attempt, Position, Site, Verdict, name_ranks
 
 MAX_ROWS = 12
 MAX_FINDINGS = 4
@@ -22,6 +22,7 @@ _CAUSES = {
     "machine": "; points at a machine",
     "unknown": "; code or machine: not known",
 }
+_SITES = {"now": "Where", "diverged": "Since", "thread": "Thread", "worker": "Worker"}
 _STYLES = {"culprit": "bold red", "suspect": "yellow", "other": ""}
 
 
@@ -42,31 +43,55 @@ def render(verdict: Verdict, more: str = "", width: int = WIDTH) -> Text:
         lines += [Text(), *_table(verdict.positions)]
     if not is_well:
         lines.append(Text())
-    entries = [("Why", verdict.why), ("Fix", verdict.fix)]
-    for finding in verdict.findings[1:MAX_FINDINGS]:
-        entries.append(("Also", f"{finding.summary} {finding.why * (finding.why != verdict.why)}"))
-    if len(verdict.findings) > MAX_FINDINGS:
-        entries.append(("Also", f"{len(verdict.findings) - MAX_FINDINGS} more findings are in verdict.json."))
-    if cited := [citation for finding in verdict.findings[:1] for citation in finding.evidence]:
-        entries.append(("Evidence", ", ".join(map(str, cited[:MAX_CITED]))))
-    entries += [("Warning", warning) for warning in verdict.warnings]
-    entries += [("Note", note) for note in verdict.notes]
-    for label, body in entries:
+    for label, body in entries(verdict):
         for number, line in enumerate(
             textwrap.wrap(plain(body), width - LABEL, break_on_hyphens=False, break_long_words=False)
         ):
             lines.append(Text.assemble(((label if number == 0 else "").ljust(LABEL), "bold"), line))
     if verdict.kind != "healthy":
-        lines.append(
-            Text.assemble(
-                ("Verdict".ljust(LABEL), "bold"), f"{verdict.kind} ({verdict.confidence}){_CAUSES[verdict.cause]}"
-            )
-        )
+        lines.append(Text.assemble(("Verdict".ljust(LABEL), "bold"), classified(verdict)))
     if verdict.attempts:
         lines += [Text(), *_attempts(verdict.attempts)]
     if more:
         lines.append(Text.assemble(("More".ljust(LABEL), "bold"), plain(more)))
     return Text("\n").join(lines)
+
+
+def classified(verdict: Verdict) -> str:
+    return (
+        verdict.kind if verdict.kind == "healthy" else f"{verdict.kind} ({verdict.confidence}){_CAUSES[verdict.cause]}"
+    )
+
+
+def entries(verdict: Verdict) -> list[tuple[str, str]]:
+    """What follows the summary, each with its label. Some may be empty."""
+    found = [("Why", verdict.why), ("Fix", verdict.fix)]
+    found += [("Also", f"{f.summary} {f.why * (f.why != verdict.why)}") for f in verdict.findings[1:MAX_FINDINGS]]
+    if len(verdict.findings) > MAX_FINDINGS:
+        found.append(("Also", f"{len(verdict.findings) - MAX_FINDINGS} more findings are in verdict.json."))
+    if cited := [citation for finding in verdict.findings[:1] for citation in finding.evidence]:
+        found.append(("Evidence", ", ".join(map(str, cited[:MAX_CITED]))))
+    return [*found, *(("Warning", text) for text in verdict.warnings), *(("Note", text) for text in verdict.notes)]
+
+
+def places(verdict: Verdict) -> list[tuple[str, str, str]]:
+    """The verdict's sites, merged by line: a label, the place with its ranks, and the source with its phase."""
+    alike: dict[tuple[str, str, str], list[int]] = {}
+    # A rank's first `diverged` site is where it went astray. A second is only the call that it then stuck in.
+    for site in _first_of_each_role(verdict.sites):
+        source = site.source + f"  [{site.phase}]" * bool(site.phase)
+        alike.setdefault((_SITES[site.role], place(site), source), []).append(site.rank)
+    several = len({site.rank for site in verdict.sites}) > 1
+    return [
+        (label, where + f" ({name_ranks(ranks)})" * several, source) for (label, where, source), ranks in alike.items()
+    ]
+
+
+def _first_of_each_role(sites: list[Site]) -> list[Site]:
+    first: dict[tuple[int, str], Site] = {}
+    for site in sites:
+        first.setdefault((site.rank, site.role), site)
+    return list(first.values())
 
 
 def _attempts(attempts: list[Attempt]) -> list[Text]:
@@ -81,15 +106,15 @@ def _attempts(attempts: list[Attempt]) -> list[Text]:
 
 def _table(positions: list[Position]) -> list[Text]:
     shown = positions if len(positions) <= MAX_ROWS else positions[: MAX_ROWS - 1]
-    rows = [(name_ranks(p.ranks), plain(p.doing), plain(_place(p)), plain(p.source)) for p in shown]
+    rows = [(name_ranks(p.ranks), plain(p.doing), plain(place(p)), plain(p.source)) for p in shown]
     widths = [max(len(row[column]) for row in rows) for column in range(3)]
     lines = []
-    for position, (ranks, doing, place, source) in zip(shown, rows, strict=True):
+    for position, (ranks, doing, where, source) in zip(shown, rows, strict=True):
         line = Text.assemble(
             "  ",
             (ranks.ljust(widths[0]), _STYLES[position.role]),
             f"  {doing.ljust(widths[1])}  ",
-            (place.ljust(widths[2]), "cyan"),
+            (where.ljust(widths[2]), "cyan"),
             f"  {source}",
             (f"  [{plain(position.phase)}]" if position.phase else "", "dim"),
         )
@@ -102,5 +127,5 @@ def _table(positions: list[Position]) -> list[Text]:
     return lines
 
 
-def _place(position: Position) -> str:
+def place(position: Position | Site) -> str:
     return "" if position.file is None else f"{os.path.basename(position.file)}:{position.line}"

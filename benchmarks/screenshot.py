@@ -1,0 +1,26 @@
+"""Usage: screenshot RUN_DIRECTORY FILE. The TUI on that run, as an SVG that fetches nothing."""
+
+import asyncio
+import re
+import sys
+from pathlib import Path
+
+from nccl_doctor.case import open_case
+from nccl_doctor.model.rebuild import Rebuilder
+from nccl_doctor.tui.app import DoctorApp
+from nccl_doctor.tui.session import Session
+
+from .hangs import case_of
+
+
+async def picture(run: Path) -> str:
+    job = open_case([run]).graph.job
+    case = case_of(Rebuilder(lambda value, field: "gpu-a01" if field == "host" else value)(job))
+    app = DoctorApp(Session.of(case))
+    async with app.run_test(size=(100, 24)) as pilot:
+        await pilot.pause()
+        return re.sub(r"\s*@font-face \{.*?\}|<!--.*?-->", "", app.export_screenshot(), flags=re.DOTALL)
+
+
+if __name__ == "__main__":
+    Path(sys.argv[2]).write_text(asyncio.run(picture(Path(sys.argv[1]))))

@@ -1,0 +1,132 @@
+"""The evidence in a bundle: each attempt's Jobs as they were read, so that it gives the same verdict anywhere.
+
+This makes the model's fields a stored format. A new one needs a default, and none may change its meaning.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..errors import DoctorError
+from ..model import Call, Frame, Group, Job, Process
+from ..model.rebuild import Rebuilder
+from .files.archives import Source
+from .limits import MAX_RANKS, Unreadable
+
+FORMAT = 1
+FOLDER = "nccl-doctor-bundle"
+EVIDENCE = "evidence.json"
+
+
+class Carried(Struct):
+    sources: dict[str, dict[int, str]] = {}
+    """Lines by file and number."""
+    logs: dict[int, list[str]] = {}
+    """Some ranks' last lines."""
+
+
+class Held(Struct):
+    name: str
+    jobs: list[Job] = []
+    error: str = ""
+    carried: Carried = msgspec.field(default_factory=Carried)
+
+
+class _Versioned(Struct):
+    format: int
+
+
+class _Stored(_Versioned):
+    """Elsewhere, a Frame's `line`, a Call's `peer` and a Process's one group are places in these tables."""
+
+    frames: list[Frame]
+    calls: list[Call]
+    histories: list[list[str]]
+    attempts: list[Held]
+    notes: list[str]
+
+
+def encode(attempts: list[Held], notes: list[str]) -> bytes:
+    frames: dict[Frame, int] = {}
+    calls: dict[Call, int] = {}
+    histories: dict[tuple[str, ...], int] = {}
+
+    def refer(value: Any, _: str) -> Any:
+        if isinstance(value, Frame):
+            return Frame("", frames.setdefault(value, len(frames)), "")
+        if isinstance(value, Call):
+            return Call("", "", peer=calls.setdefault(value, len(calls)))
+        if isinstance(value, Process):
+            value.groups = [str(histories.setdefault(tuple(value.groups), len(histories)))]
+        return list(value) if isinstance(value, range) else value
+
+    held = Rebuilder(refer, whole=(Frame,))(attempts)
+    return msgspec.json.encode(_Stored(FORMAT, list(frames), list(calls), list(map(list, histories)), held, notes))
+
+
+def decode(data: bytes) -> tuple[list[Held], list[str]]:
+    try:
+        if (found := msgspec.json.decode(data, type=_Versioned).format) > FORMAT:
+            raise Unreadable(f"is a bundle in format {found}, and this nccl-doctor reads up to {FORMAT}; upgrade it")
+        stored = msgspec.json.decode(data, type=_Stored)
+
+        def resolve(value: Any, _: str) -> Any:
+            if isinstance(value, Frame):
+                return stored.frames[value.line]
+            if isinstance(value, Call):
+                return calls[value.peer or 0]
+            if isinstance(value, Process):
+                value.groups = stored.histories[int(value.groups[0])]
+            if isinstance(value, Job):
+                _check(value)
+            return replace(value, ranks=_compact(value.ranks)) if isinstance(value, Group) else value
+
+        calls = [
+            replace(call, **{name: tuple(stored.frames[f.line] for f in getattr(call, name)) for name in _PATHS})
+            for call in stored.calls
+        ]
+        return Rebuilder(resolve, whole=(Frame, Call))(stored.attempts), stored.notes
+    except (ValueError, LookupError, RecursionError, msgspec.DecodeError) as error:
+        raise Unreadable(f"is a damaged bundle ({error})") from error
+
+
+_PATHS = ("path", "inner")
+
+
+def _check(job: Job) -> None:
+    used = {op.call.group for process in job.processes for op in process.ops}
+    if not 0 <= job.world_size <= MAX_RANKS or not used <= job.groups.keys():
+        raise ValueError("its world size or groups cannot be right")
+
+
+def _compact(ranks: Sequence[int]) -> Sequence[int]:
+    stride = ranks[1] - ranks[0] if len(ranks) > 2 else 0
+    spaced = range(ranks[0], ranks[0] + stride * len(ranks), stride) if stride > 0 else ()
+    return spaced if list(spaced) == list(ranks) else tuple(ranks)
+
+
+class BundleReader:
+    """Takes the files of bundles, packed or not, out of those that are read."""
+
+    def __init__(self) -> None:
+        self.attempts: list[tuple[str, Callable[[], list[Job]], Carried]] = []
+        self.notes: list[str] = []
+
+    def takes(self, source: Source) -> bool:
+        *folders, name = source.name.split("/")
+        if name == EVIDENCE and source.stream.head.startswith(b'{"format":'):
+            attempts, notes = decode(source.stream.whole())
+            self.attempts += [(held.name, partial(jobs_in, held), held.carried) for held in attempts]
+            self.notes += notes
+            return True
+        return folders[-1:] == [FOLDER]  # The rest is there for people.
+
+
+def jobs_in(held: Held) -> list[Job]:
+    if not held.jobs:
+        raise DoctorError(held.error or "the bundle holds no job")
+    return held.jobs

@@ -1,0 +1,88 @@
+"""What a person wants to see beside the evidence: the source around a line, and a rank's last log lines."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ..model import Frame, Process, printable
+from ..runfiles import RunDir
+from ..sources import MAX_SOURCE
+from .bundles import Carried
+from .dumps.decode import is_dump
+from .files.archives import Source
+from .files.inventory import Inventory
+from .files.walk import STDIN, sources
+from .limits import MIB, Unreadable
+
+AROUND = 4
+LOG_LINES = 40
+MAX_WIDTH = 400
+TAIL = 4 * MIB
+
+
+class Excerpts:
+    def __init__(self, files: list[tuple[Path, int]], run: RunDir | None = None, carried: Carried | None = None):
+        self._files = [(path, size) for path, size in files if path != STDIN and size]
+        self._run = run
+        self._carried = carried
+
+    def source(self, frame: Frame) -> dict[int, str]:
+        """The lines around a frame's, by number. Only that one if the file is elsewhere or has changed."""
+        window = range(max(1, frame.line - AROUND), frame.line + AROUND + 1)
+        known = self._carried.sources.get(frame.file, {}) if self._carried is not None else _read(frame.file)
+        if frame.source and known.get(frame.line, "").strip()[:MAX_SOURCE] == frame.source:
+            return {number: known[number] for number in window if number in known}
+        return {frame.line: frame.source} if frame.source else {}
+
+    def last_lines(self, process: Process, own_files: Iterable[str], shared_files: Iterable[str]) -> list[str]:
+        """All lines of `own_files` are this rank's. Of `shared_files`, those that bear its mark are."""
+        if self._carried is not None:
+            return self._carried.logs.get(-1 if process.rank is None else process.rank, [])
+        own, found = set(own_files), []
+        wanted = own | set(shared_files)
+        holders = [(p, size) for p, size in self._files if any(name.startswith(printable(str(p))) for name in wanted)]
+        if self._run is not None:
+            logs = list(self._node_logs(self._run, process))
+            own.update(printable(str(path)) for path in logs if path.parent.name == "nccl")
+            wanted.update(printable(str(path)) for path in logs)
+            holders += [(path, path.stat().st_size) for path in logs]
+        marked = _mark(process)
+        for source in sources(holders, Inventory()):
+            if source.name in wanted and not is_dump(source.stream.head):
+                found += [line for line in _tail(source) if source.name in own or marked.search(line)]
+        return [line[:MAX_WIDTH] for line in found[-LOG_LINES:]]
+
+    def _node_logs(self, run: RunDir, process: Process) -> Iterator[Path]:
+        for node in run.node_dirs():
+            if node.path.name.partition("+")[0] == process.host:
+                yield from sorted(node.nccl.glob(f"*.{process.pid}.log"))
+                yield from sorted(path for path in node.logs.rglob("*") if path.is_file())
+
+
+def _read(file: str) -> dict[int, str]:
+    with suppress(OSError, ValueError):
+        if file.endswith(".py") and os.path.isfile(file) and os.path.getsize(file) < 2 * MIB:
+            lines = Path(file).read_text(errors="replace").split("\n")
+            return {number: line.expandtabs(4)[:MAX_WIDTH] for number, line in enumerate(lines, 1)}
+    return {}
+
+
+def _mark(process: Process) -> re.Pattern[str]:
+    """Torch's prefixes, that of `srun --label`, and NCCL's."""
+    marks = [rf"\[rank ?{process.rank}\]", rf"\bRank {process.rank}\]", rf"^\s*{process.rank}: (?!\[rank)"]
+    marks += [rf"{re.escape(process.host.partition('.')[0])}:{process.pid}:"] * bool(process.host and process.pid)
+    return re.compile("|".join(marks))
+
+
+def _tail(source: Source) -> list[str]:
+    data, is_cut = b"", False
+    with suppress(Unreadable, OSError):
+        if source.path is not None and (size := source.path.stat().st_size) > TAIL:
+            source.stream.skip(size - TAIL)
+            is_cut = True
+        while part := source.stream.read(TAIL):
+            is_cut = is_cut or len(data) + len(part) > TAIL
+            data = (data + part)[-TAIL:]
+    return [line for line in data.decode(errors="replace").splitlines()[is_cut:] if line.strip()]

@@ -1,0 +1,52 @@
+"""Writes a case to a file for someone else: a page, a bundle, or the verdict alone."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from ..case import Case
+from ..errors import DoctorError
+from ..report import as_json, page, text
+from ..survey import Survey
+from . import bundle
+
+__all__ = ["as_page", "bundle", "by_suffix", "checked", "save"]
+
+
+def checked(path: Path, evidence: list[Path]) -> Path:
+    with suppress(OSError):
+        if any(path.samefile(given) for given in evidence if given.exists()):
+            raise DoctorError(f"{path} is part of the evidence. Choose another name to write to.")
+    return path
+
+
+def save(path: Path, data: bytes) -> None:
+    """Whatever was there stays until all is written."""
+    temporary = path.parent / f".{path.name}.{os.getpid()}.new"
+    try:
+        if path.exists() and not path.is_file():  # Such as /dev/stdout.
+            path.write_bytes(data)
+            return
+        try:
+            temporary.write_bytes(data)
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise DoctorError(f"cannot write {path}: {error.strerror}") from error
+
+
+def as_page(case: Case, survey: Survey | None = None) -> bytes:
+    return page.render(survey or Survey(case.verdict, case.graph), case.excerpts).encode(errors="replace")
+
+
+def by_suffix(case: Case, survey: Survey, path: Path) -> bytes:
+    if path.suffix in (".html", ".htm"):
+        return as_page(case, survey)
+    if path.suffix == ".json":
+        return as_json.render(case.verdict).encode() + b"\n"
+    if path.suffix == ".txt":
+        return text.render(case.verdict).plain.encode() + b"\n"
+    if path.suffix in (".gz", ".tgz", ".zip"):
+        return bundle.archive(case.gathered, path.suffix == ".zip").data
+    raise DoctorError("the name must end in .html, .txt, .json, .tar.gz or .zip")

@@ -1,0 +1,90 @@
+"""Replaces the names of hosts and users, and addresses, each by the same alias throughout."""
+
+import getpass
+import ipaddress
+import re
+import socket
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from ..evidence.bundles import Held
+from ..evidence.files.walk import Found
+from ..model.rebuild import Rebuilder
+
+# Fields that name a host, and those with any text from the job. The rest is the model's own vocabulary.
+_HOSTS = {"host", "peer", "hosts", "unanswering", "nameless", "address"}
+_TEXTS = {*_HOSTS, "unheard", "file", "source", "loop", "message", "text", "notes", "error", "sources", "logs", ""}
+_HOME = re.compile(r"/(?:home\d*|homes|[Uu]sers?|u)/(?:[a-z]/)?([A-Za-z_][\w.-]*)")
+_IN_LOGS = re.compile(r"([A-Za-z][\w.-]*):\d+:\d+ \[|\bhost\s+: ([A-Za-z][\w.-]*)")
+_ADDRESS = r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)|(?<![\w:])(?:[0-9a-fA-F]{0,4}:){2,7}[0-9a-fA-F]{1,4}(?![\w:])"
+_NO_NAMES = {"", "localhost", "root", "user"}
+
+
+class Aliases:
+    def __init__(self, attempts: list[Held], found: Found, also: Iterable[str] = ()) -> None:
+        texts: set[tuple[str, str]] = {("", held.name) for held in attempts}
+
+        def note(value: Any, field: str) -> Any:
+            if isinstance(value, str) and field in _TEXTS:
+                texts.add((field, value))
+            return value
+
+        Rebuilder(note)(attempts)
+        hosts = {socket.gethostname(), *(host for field, text in texts for host in _hosts_in(field, text))} - _NO_NAMES
+        users = {*_owners(found), *(user for _, text in texts for user in _HOME.findall(text))} - _NO_NAMES
+        self.names = _numbered("name", set(also) - {""}) | _numbered("user", users)
+        short = _numbered("host", {host.partition(".")[0] for host in hosts})
+        self.names |= short | {host: short[host.partition(".")[0]] for host in hosts}
+        # A name is found also as a part of a file's: rank0-gpu-a01.log.
+        spelled = "|".join(map(re.escape, sorted(self.names, key=len, reverse=True)))
+        self._pattern = re.compile(rf"{_ADDRESS}|(?<![A-Za-z0-9])(?:{spelled or '$^'})(?![A-Za-z0-9])")
+        self._addresses = 0
+        self._used: dict[str, str] = {}
+
+    def apply(self, attempts: list[Held], notes: list[str]) -> tuple[list[Held], list[str]]:
+        """Afterwards `names` has only those that were met."""
+        rebuild = Rebuilder(self._change)
+        changed = [replace(held, name=rebuild(held.name)) for held in rebuild(attempts, "attempts")], rebuild(notes)
+        self.names = self._used
+        return changed
+
+    def _change(self, value: Any, field: str) -> Any:
+        return self._pattern.sub(self._alias, value) if isinstance(value, str) and field in _TEXTS else value
+
+    def _alias(self, found: re.Match[str]) -> str:
+        name = found[0]
+        if name not in self.names:
+            try:
+                address = ipaddress.ip_address(name)
+            except ValueError:  # A time of day, or a version.
+                return name
+            # Shorter forms of IPv6 look like a slice, or a name in C++.
+            if address.is_loopback or address.is_unspecified or (address.version == 6 and name.count(":") < 3):
+                return name
+            self._addresses += 1
+            first = "198.18.0.0" if address.version == 4 else "2001:db8::"  # Both are set aside for tests and examples.
+            self.names[name] = str(ipaddress.ip_address(first) + self._addresses)
+        self._used[name] = self.names[name]
+        return self.names[name]
+
+
+def _numbered(prefix: str, names: set[str]) -> dict[str, str]:
+    """They sort as the names did."""
+    return {name: f"{prefix}{at:0{len(str(len(names)))}}" for at, name in enumerate(sorted(names), 1)}
+
+
+def _hosts_in(field: str, text: str) -> Iterator[str]:
+    if field in _HOSTS and (named := re.fullmatch(r"([A-Za-z0-9][\w.-]*?)(?::\d+|<\d+>)?", text)):
+        yield from [named[1]] * (not re.fullmatch(r"[\d.]+", named[1]))
+    yield from (first or second for first, second in _IN_LOGS.findall(text))
+
+
+def _owners(found: Found) -> Iterator[str]:
+    with suppress(OSError, KeyError):
+        yield getpass.getuser()
+    for path in (*(run.path for run in found.runs), *(path for path, _ in found.files[:64])):
+        with suppress(OSError, KeyError, NotImplementedError):
+            yield path.owner()

@@ -1,0 +1,89 @@
+"""One archive for a bug report: the evidence as it was read, the source that the verdict cites, and the reports."""
+
+import gzip
+import io
+import tarfile
+import time
+import zipfile
+from collections.abc import Iterable
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from ..case import Examined, choose, examined
+from ..errors import DoctorError
+from ..evidence import bundles
+from ..evidence.bundles import Carried, Held
+from ..evidence.excerpts import Excerpts
+from ..evidence.gather import Candidate, Gathered
+from ..model import Frame, Position, Site, Verdict
+from ..report import as_json, page, text
+from ..survey import Survey
+from ..survey.dossier import last_lines
+from .aliases import Aliases
+
+MAX_PLACES, MAX_LOGS = 64, 16
+
+
+class Archive(NamedTuple):
+    data: bytes
+    verdict: Verdict
+    replaced: dict[str, str]
+
+
+def archive(gathered: Gathered, as_zip: bool, anonymous: bool = False, also: Iterable[str] = ()) -> Archive:
+    attempts = [_held(gathered, candidate) for candidate in gathered.candidates]
+    aliases = Aliases(attempts, gathered.found, also) if anonymous else None
+    evidence = bundles.encode(*(aliases.apply(attempts, gathered.notes) if aliases else (attempts, gathered.notes)))
+    # The reports are made from what its reader will get, so they hold no name that it lacks.
+    stored, notes = bundles.decode(evidence)
+    candidates = [Candidate(held.name, partial(bundles.jobs_in, held), carried=held.carried) for held in stored]
+    case = choose(gathered._replace(candidates=candidates, notes=notes))
+    members = {
+        "verdict.txt": text.render(case.verdict).plain.encode() + b"\n",
+        "verdict.json": as_json.render(case.verdict).encode() + b"\n",
+        "report.html": page.render(Survey(case.verdict, case.graph), case.excerpts).encode(errors="replace"),
+        bundles.EVIDENCE: evidence,
+    }
+    members = {f"{bundles.FOLDER}/{name}": data for name, data in members.items()}
+    return Archive((_zip if as_zip else _tar)(members), case.verdict, aliases.names if aliases else {})
+
+
+def _held(gathered: Gathered, candidate: Candidate) -> Held:
+    found = examined(candidate)
+    if isinstance(found, DoctorError):
+        return Held(candidate.name, error=str(found))
+    return Held(candidate.name, found.jobs, carried=_carried(found, gathered.excerpts(candidate)))
+
+
+def _carried(found: Examined, excerpts: Excerpts) -> Carried:
+    verdict, survey, carried = found.verdict, Survey(found.verdict, found.graph), Carried()
+    cited: tuple[Site | Position, ...] = (*verdict.sites, *verdict.positions)
+    frames = [Frame(at.file, at.line, "", source=at.source) for at in cited if at.file and at.line]
+    frames += [frame for alike in survey.stacks.classes if (frame := alike.place)]
+    for frame in islice(dict.fromkeys(frames), MAX_PLACES):
+        carried.sources[frame.file] = excerpts.source(frame) | carried.sources.get(frame.file, {})
+    typical = (*survey.blamed[: MAX_LOGS // 2], *(position.ranks[0] for position in verdict.positions))
+    for rank in islice(dict.fromkeys(typical), MAX_LOGS):
+        if lines := last_lines(found.graph, excerpts, rank):
+            carried.logs[rank] = lines
+    return carried
+
+
+def _tar(members: dict[str, bytes]) -> bytes:
+    """With no owner's name in it."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as packed:
+        for name, data in members.items():
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mtime = len(data), int(time.time())
+            packed.addfile(entry, io.BytesIO(data))
+    return gzip.compress(buffer.getvalue(), 6)
+
+
+def _zip(members: dict[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as packed:
+        for name, data in members.items():
+            packed.writestr(name, data)
+    return buffer.getvalue()

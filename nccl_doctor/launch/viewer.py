@@ -1,0 +1,117 @@
+"""`run --tui`: opens the TUI over the job, and keeps the job's output back meanwhile.
+
+The launcher's own stdout and stderr become a pseudo-terminal, which the job inherits and a relay copies to the real
+one. The TUI is a process of its own, so that the launcher goes on watching.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import termios
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..runfiles import RunDir
+from . import relay
+from .job import Children
+
+
+class Viewer:
+    def __init__(self, run: RunDir, children: Children, is_wanted: bool) -> None:
+        self._run = run
+        self._children = children
+        self._offered = 0
+        self._tui: subprocess.Popen[bytes] | None = None
+        self._relay: subprocess.Popen[bytes] | None = None
+        self._saved: dict[int, int] = {}
+        if is_wanted and os.environ.get("TERM", "dumb") != "dumb" and _is_foreground(2):
+            with suppress(OSError, termios.error):
+                self._interpose()
+
+    @property
+    def pids(self) -> set[int]:
+        return {process.pid for process in (self._tui, self._relay) if process is not None}
+
+    def offer(self, reports: int) -> None:
+        """Opens once for each report."""
+        if self._relay is None or reports == self._offered:
+            return
+        self._offered = reports
+        if self._tui is None and _is_foreground(self._saved[2]) and self._tell(relay.HOLD):
+            try:
+                with open("/dev/tty", "r+b", buffering=0) as tty:
+                    self._modes = termios.tcgetattr(tty)
+                    command = [sys.executable, "-m", "nccl_doctor", "tui", str(self._run.path)]
+                    self._tui = subprocess.Popen(command, stdin=tty, stdout=tty, stderr=tty)
+            except (OSError, termios.error):
+                self._tell(relay.RELEASE)
+
+    def poll(self) -> None:
+        if self._tui is not None and self._children.status(self._tui) is not None:
+            with suppress(OSError, termios.error):  # It may have been killed.
+                termios.tcsetattr(self._saved[2], termios.TCSANOW, self._modes)
+            self._tui = None
+            self._tell(relay.RELEASE)
+
+    def dismiss(self) -> None:
+        for end in (subprocess.Popen.terminate, subprocess.Popen.kill):
+            self.poll()
+            if self._tui is not None:
+                end(self._tui)
+                deadline = time.monotonic() + 2
+                self._wait(lambda: time.monotonic() > deadline)  # noqa: B023
+
+    def finish(self, give_up: Callable[[], bool]) -> None:
+        """The job is over. The TUI stays until it is closed, and then all output is passed on."""
+        self._wait(give_up)
+        self.dismiss()
+        if self._relay is not None:
+            self._tell(relay.DRAIN)
+            for descriptor, saved in self._saved.items():
+                os.dup2(saved, descriptor)
+            self._control.close()
+            with suppress(subprocess.TimeoutExpired):  # It stays for as long as any process of the job can write.
+                self._relay.wait(1)
+
+    def _wait(self, give_up: Callable[[], bool]) -> None:
+        while self._tui is not None and not give_up():
+            time.sleep(0.05)
+            self.poll()
+
+    def _interpose(self) -> None:
+        master, slave = os.openpty()
+        modes = termios.tcgetattr(slave)
+        modes[1] &= ~termios.OPOST  # The real terminal does that.
+        termios.tcsetattr(slave, termios.TCSANOW, modes)
+        relay.copy_size(2, master)
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            command = [sys.executable, "-I", "-S", relay.__file__, str(master)]
+            self._relay = subprocess.Popen(
+                command, stdin=theirs.fileno(), stdout=2, pass_fds=[master], start_new_session=True
+            )
+        terminal = os.ttyname(2)
+        for descriptor in (1, 2):
+            if os.isatty(descriptor) and os.ttyname(descriptor) == terminal:
+                self._saved[descriptor] = os.dup(descriptor)
+                os.dup2(slave, descriptor)
+        os.close(master)
+        os.close(slave)
+
+    def _tell(self, order: bytes) -> bool:
+        """True once it has been carried out."""
+        with suppress(OSError):
+            self._control.settimeout(None if order == relay.DRAIN else 5.0)
+            self._control.sendall(order)
+            while answer := self._control.recv(1):
+                if answer == order:
+                    return True
+        return False
+
+
+def _is_foreground(descriptor: int) -> bool:
+    with suppress(OSError):
+        return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False

@@ -1,0 +1,53 @@
+"""A verdict's evidence, arranged for looking at. The TUI and the HTML page draw the same views of it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from ..analysis import Graph, words
+from ..model import Verdict
+from .alignment import Alignments
+from .marks import Mark, marks, nodes
+from .stack_classes import StackClasses
+from .waiting import Waiting
+
+__all__ = ["Mark", "Survey"]
+
+
+class Survey:
+    def __init__(self, verdict: Verdict, graph: Graph) -> None:
+        self.verdict = verdict
+        self.graph = graph
+        self.positions = {rank: position for position in verdict.positions for rank in position.ranks}
+        self.marks = marks(verdict, graph)
+        self.nodes = nodes(graph, self.marks)
+        self.blamed = [rank for rank in (*verdict.culprits, *verdict.suspects) if rank in self.marks]
+        self.waiting = Waiting(graph, self.marks, self.positions)
+        self.stacks = StackClasses(graph, self.marks)
+        self.alignments = Alignments(graph, self.marks)
+
+    @property
+    def first_rank(self) -> int | None:
+        """The one to look at first."""
+        waiting = (rank for rank, mark in self.marks.items() if mark is Mark.WAITING)
+        return next(iter(self.blamed), next(waiting, next(iter(self.marks), None)))
+
+    def search(self, wanted: str) -> list[int]:
+        """The ranks whose node, operation, groups' names, line or stack has this text."""
+        wanted = wanted.casefold()
+        return sorted({rank for text, ranks in self._index if wanted in text for rank in ranks})
+
+    @cached_property
+    def _index(self) -> list[tuple[str, list[int]]]:
+        return [(text.casefold(), ranks) for text, ranks in self._texts()]
+
+    def _texts(self) -> Iterator[tuple[str, list[int]]]:
+        yield from self.nodes
+        for knot in self.waiting.knots:
+            yield f"{knot.mark.label} {knot.doing} {knot.place} {knot.source}", knot.ranks
+        for position in self.verdict.positions:
+            yield f"{position.doing} {position.phase}", position.ranks
+        for alike in self.stacks.classes:
+            yield " ".join(f"{f.function} {f.file}:{f.line} {f.source}" for f in alike.frames), alike.ranks
+        for rank, standing in self.graph.standings.items():
+            if standing.error is not None:
+                yield words.error(standing.error), [rank]

@@ -1,0 +1,148 @@
+"""A group's operations side by side, with one column for each set of ranks that called alike."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from itertools import islice
+from typing import NamedTuple
+
+from ..analysis import Graph, history, words
+from ..analysis.backends import Channel, signature
+from ..analysis.lapses import first_lapse
+from ..analysis.ledger import Slot
+from ..analysis.stacks import place
+from ..model import Op
+from .marks import ORDER, Mark, briefly, most_telling
+
+BEFORE, AFTER = 8, 3  # Operations that are shown around the one that ranks wait in.
+MAX_COLUMNS = 8
+MAX_CHANNELS = 64
+SAMPLED = 16  # So many members' whole histories are searched for the first divergence.
+
+
+class Cell(NamedTuple):
+    name: str
+    arguments: str
+    place: str
+    is_open: bool
+
+
+class Column(NamedTuple):
+    name: str
+    mark: Mark
+    cells: list[Cell | None]
+
+
+class Alignment(NamedTuple):
+    title: str
+    numbers: list[int]
+    columns: list[Column]
+    diverged: int | None
+    """The number of the first operation on which the members differ."""
+    remark: str
+
+
+class Alignments:
+    def __init__(self, graph: Graph, marks: Mapping[int, Mark]) -> None:
+        self._graph = graph
+        self._marks = marks
+        self._known: dict[Channel, Alignment] = {}
+        self._stuck: dict[Channel, int] = {}
+        for slot, meeting in graph.meetings.items():
+            if slot.seq > 0 and meeting.waiting:
+                self._stuck[slot.channel] = min(slot.seq, self._stuck.get(slot.channel, slot.seq))
+
+    def channels(self, rank: int) -> list[Channel]:
+        """The groups and pairs that a rank uses: first where it waits, then where others wait for it."""
+        graph = self._graph
+        own = graph.ledger.histories[rank].counts if rank in graph.processes else {}
+        held = [graph.ledger.slot(rank, hold.op).channel for hold in graph.holds.get(rank, ())]
+        missed = [slot.channel for slot, meeting in graph.meetings.items() if rank in meeting.lacking[:SAMPLED]]
+        stuck = (key for key in (*held, *missed, *own) if key in self._stuck)
+        return list(islice(dict.fromkeys((*stuck, *(key for key, count in own.items() if count))), MAX_CHANNELS))
+
+    def title(self, key: Channel) -> str:
+        group = words.group(self._graph.job.groups[key.group])
+        if key.sender is None and key.receiver is None:
+            return group + f" ({key.backend} set-up)" * (key.backend == "jax")
+        sender = "any" if key.sender is None else key.sender
+        return f"{sender} → {key.receiver} on {group}" + f", {key.lane}" * key.lane.startswith("tag")
+
+    def of(self, key: Channel) -> Alignment:
+        if key not in self._known:
+            self._known[key] = self._align(key)
+        return self._known[key]
+
+    def is_ready(self, key: Channel) -> bool:
+        return key in self._known
+
+    def _align(self, key: Channel) -> Alignment:
+        graph = self._graph
+        members = [rank for rank in graph.ledger.members(Slot(key, 1)) if rank in self._marks]
+        members.sort(key=lambda rank: (ORDER[self._marks[rank]], rank))
+        histories = graph.ledger.histories
+        calls = {rank: histories[rank].channels.get(key, {}) if rank in histories else {} for rank in members}
+        sampled = {rank: calls[rank] for rank in (*members[: SAMPLED // 2], *members[-SAMPLED // 2 :])}
+        diverged, remark = min(self._divergences(key, sampled), key=lambda found: found[0], default=(None, ""))
+        last = max((max(numbered, default=0) for numbered in sampled.values()), default=0)
+        focus = self._stuck.get(key, last)
+        wanted = {*range(focus - BEFORE, focus + AFTER + 1), *(range(diverged - 2, diverged + 3) if diverged else ())}
+        numbers = [n for n in sorted(wanted) if n > 0 and any(n in numbered for numbered in calls.values())]
+
+        alike: dict[Hashable, list[int]] = {}
+        for rank, numbered in calls.items():
+            unfinished = graph.completion.unfinished.get(rank, ())
+            shown = tuple((op.call, op in unfinished) if (op := numbered.get(n)) else None for n in numbers)
+            alike.setdefault((self._marks[rank].is_blamed, rank in histories, shown), []).append(rank)
+        classes = sorted(alike.values(), key=lambda ranks: (not self._marks[ranks[0]].is_blamed, -len(ranks)))
+        if len(classes) > MAX_COLUMNS:
+            largest = max(classes, key=len)
+            classes = [*islice((ranks for ranks in classes if ranks is not largest), MAX_COLUMNS - 1), largest]
+            remark += f" {len(members) - sum(map(len, classes))} more ranks are left out."
+        columns = [
+            Column(
+                briefly(ranks),
+                most_telling(self._marks[rank] for rank in ranks),
+                [self._cell(ranks[0], calls[ranks[0]].get(number)) for number in numbers],
+            )
+            for ranks in classes
+        ]
+        return Alignment(self.title(key), numbers, columns, diverged, remark.strip())
+
+    def _cell(self, rank: int, op: Op | None) -> Cell | None:
+        if op is None:
+            return None
+        arguments = "" if "barrier" in op.call.name else words.arguments(op.call)
+        where = words.at(place(op.call.path)).removeprefix(" at ")
+        is_open = not self._graph.completion.is_finished(rank, op)
+        return Cell(words.named(op.call) or "collective", arguments, where, is_open)
+
+    def _divergences(self, key: Channel, calls: dict[int, dict[int, Op]]) -> Iterator[tuple[int, str]]:
+        """Different lines alone are normal, and are none."""
+        graph = self._graph
+        yield from self._lapse(key, calls)
+        for number in sorted({number for numbered in calls.values() for number in numbered if number}):
+            known = [op.call for numbered in calls.values() if (op := numbered.get(number)) and op.call.dtype]
+            if len(set(map(signature, known))) > 1:
+                yield number, f"The calls first differ at #{number}."
+                break
+        meeting = graph.meetings.get(Slot(key, self._stuck.get(key, -1)))
+        if meeting is not None and meeting.mismatched:
+            yield meeting.slot.seq, f"The calls first differ at #{meeting.slot.seq}."
+        elif meeting is not None and meeting.lacking:
+            absent = [rank for rank in meeting.lacking if rank not in meeting.ops]
+            said = f"{words.verb(absent or meeting.lacking, 'has', 'have')} " + ("not called" if absent else "queued")
+            yield meeting.slot.seq, words.sentence(f"{said} #{meeting.slot.seq}" + " behind other work" * (not absent))
+
+    def _lapse(self, key: Channel, calls: dict[int, dict[int, Op]]) -> Iterator[tuple[int, str]]:
+        processes = self._graph.processes
+        rank = next(iter(calls), -1)
+        if self._marks.get(rank) is not Mark.CULPRIT or not calls[rank]:
+            return
+        peers = (processes[other] for other in calls if other in processes and not self._marks[other].is_blamed)
+        lapse = first_lapse(processes[rank], peers, list(calls[rank].values())[-1:])
+        if lapse is not None and not lapse.usually:
+            said = words.sentence(f"rank {rank} {history.deed(lapse)}")
+            first = next((n for n, op in calls[rank].items() if n and op.index >= lapse.since), None)
+            if first is not None and (first - 1 in calls[rank] or first == 1):
+                yield first, f"{said} It is out of step from #{first} on."
+            elif first is not None:
+                yield self._stuck.get(key, first), f"{said} That is further back than the calls on record."

@@ -1,0 +1,1 @@
+"""The TUI, on Textual. One widget a file; what they show comes from `survey`."""
