@@ -129,12 +129,17 @@ def analyze(
     if html is not None:
         from . import export
 
-        export.save(export.checked(html, paths), export.as_page(case))
+        export.save(export.checked(html, paths, export.PAGES), export.as_page(case))
     _print(case.verdict, json)
 
 
 @app.command()
-def tui(paths: Paths, world_size: WorldSize = None, attempt: AttemptNumber = None) -> None:
+def tui(
+    paths: Paths,
+    world_size: WorldSize = None,
+    attempt: AttemptNumber = None,
+    over_job: Annotated[bool, typer.Option("--over-job", hidden=True)] = False,
+) -> None:
     """Explore a stalled job, live or from what it left behind. Without a terminal, this is `analyze`.
 
     Example: nccl-doctor tui nccl-doctor-runs/2026-03-02T101507
@@ -149,7 +154,7 @@ def tui(paths: Paths, world_size: WorldSize = None, attempt: AttemptNumber = Non
         _print(case.verdict, json=False)
     from .tui.app import DoctorApp
 
-    screen = DoctorApp(follower.first(case), follower if case.run is not None else None)
+    screen = DoctorApp(follower.first(case), follower if case.run is not None else None, over_job)
     gc.freeze()  # Or a collection would go through all the evidence while a key waits.
     screen.run()
     raise typer.Exit(screen.return_code or int(screen.session.case.verdict.kind != "healthy"))
@@ -174,7 +179,7 @@ def bundle(
     from . import export
     from .report.text import plain
 
-    target = export.checked(output, paths)
+    target = export.checked(output, paths, export.BUNDLES)
     gathered = _open(paths, world_size, None).gathered
     made = export.bundle.archive(gathered, output.suffix == ".zip", anonymize or bool(replace), replace or ())
     export.save(target, made.data)
@@ -185,6 +190,8 @@ def bundle(
             plain(f"Replaced {', '.join(pairs[:8])}{f', and {len(pairs) - 8} more' * (len(pairs) > 8)}."),
             file=sys.stderr,
         )
+    if anonymize or replace:
+        print("A name in free text may have been missed: read evidence.json, and add --replace.", file=sys.stderr)
 
 
 def _open(paths: list[Path], world_size: int | None, attempt: int | None) -> "Case":

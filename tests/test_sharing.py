@@ -88,11 +88,13 @@ def test_the_page_of_a_large_job_stays_small_and_accounts_for_every_rank():
     assert sum(pair == ("class", "wait") for pair in page.attributes) >= 4
 
 
-@pytest.mark.parametrize("target", ["missing/page.html", "job.log"])
+@pytest.mark.parametrize("target", ["missing/page.html", "job.log", "other.log"])
 def test_a_page_that_cannot_be_written_is_one_clear_line(tmp_path, target):
     log = shutil.copy(FIXTURES / "format-2/consoles/node1.log", tmp_path / "job.log")
+    (tmp_path / "other.log").write_text("mine")
     done = analyze(log, "--html", tmp_path / target)
     assert (done.returncode, len(done.stderr.splitlines()), target in done.stderr) == (2, 1, True)
+    assert (tmp_path / "other.log").read_text() == "mine"
     assert log.read_bytes() == (FIXTURES / "format-2/consoles/node1.log").read_bytes()
 
 
@@ -166,3 +168,16 @@ def test_any_log_makes_a_page_and_a_bundle_with_the_same_verdict_and_no_host(tmp
     assert gists[0] == gists[1]
     content = gzip.decompress(hidden.data).decode()
     assert [host for host in case.verdict.hosts if host in content] == []
+
+
+def test_names_are_replaced_in_their_other_spellings_too(tmp_path):
+    said = "GPU-A01 gpu-a01.cs.acme.edu [login7.acme.edu]:29500 [::ffff:10.1.2.3]"
+    said += " gpu-a[01-02] ip-10-1-2-3 /scratch/carolw/x"
+    (tmp_path / "job.log").write_text(
+        "[rank1]: gpu-a01:71:71 [0] NCCL INFO Bootstrap\n[rank1]: Traceback (most recent call last):\n"
+        f'[rank1]:   File "/home/alice/train.py", line 9, in <module>\n[rank1]: KeyError: ALICE {said}\n'
+    )
+    made = export.bundle.archive(gather([tmp_path]), as_zip=False, anonymous=True)
+    content = gzip.decompress(made.data).decode()
+    assert made.verdict.culprits == [1]
+    assert re.findall(r"gpu-a|acme|login7|alice|carolw|1[.-]2[.-]3", content, re.IGNORECASE) == []

@@ -102,6 +102,20 @@ def test_every_kind_of_fault_has_its_culprit_on_the_map(fault):
     assert all(case.verdict.kind in shown for shown in others)
 
 
+def test_a_stopped_device_is_a_root_and_a_call_that_is_not_on_record_is_not_called_missing():
+    job = simulated(Layout(2, 1, 2), 3, "hung device")
+    job.processes[2].ops = [op for op in job.processes[2].ops if op.seq != 22]
+    overview, operations, *_ = drive(case_of(job), all_tabs, size=(100, 34))
+    assert ("the root" in overview, "circle" in overview) == (True, False)
+    assert " · " in operations.partition("✓ finished")[0]
+
+
+def test_the_operations_open_on_the_group_where_the_culprit_is_missed(doctor):
+    run = doctor(forked(4, SCENARIOS / "mesh_skipped_collective.py"), "--kill-after", "0")
+    run.wait()
+    assert "tensor group [2-3]  1 of" in drive(open_case([run.dir]), all_tabs)[1]
+
+
 @pytest.mark.parametrize("name", ["frozen", "attached", "unshared", "consoles"])
 def test_every_kind_of_stored_run_opens(name):
     case = open_case([FIXTURES / "format-2" / name])
@@ -170,10 +184,10 @@ def test_a_live_run_is_followed_as_it_stalls_and_moves_again(doctor):
     run.until(lambda: (run.dir / "outcome.json").exists())
 
     async def script(screen):
-        await screen.until("may only be slow")
+        await screen.until("missing-rank (likely)")
         assert "live" in screen.text
         run.resume()
-        await screen.until("job ended")
+        await screen.until("The job has ended.")
         await screen.until("Healthy: the job finished.")
 
     follow(run, script)

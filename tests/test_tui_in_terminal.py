@@ -68,9 +68,12 @@ def test_it_opens_over_a_hang_and_gives_back_all_output(terminal, tmp_path):
     wait_for(lambda: all("python" not in process.name() for process in run.processes()), "the job to end")
 
 
-def test_the_job_is_ended_from_it_and_the_status_says_so(terminal):
-    run = terminal.start(*DOCTOR, "run", "--tui", "--", *forked(4, SCENARIOS / "different_op.py"))
-    terminal.until("a circle")
+def test_the_job_is_ended_from_it_and_the_status_says_so(terminal, tmp_path):
+    (tmp_path / "textual.py").write_text("raise SystemExit('a module of the job')")
+    run = terminal.start(
+        *DOCTOR, "run", "--tui", "--kill-after", "999", "--", *forked(4, SCENARIOS / "different_op.py")
+    )
+    assert "will be ended at" in terminal.until("a circle")
     terminal.do("send-keys", "K")
     terminal.until("End the job?")
     terminal.do("send-keys", "y")
@@ -78,6 +81,14 @@ def test_the_job_is_ended_from_it_and_the_status_says_so(terminal):
     terminal.do("send-keys", "q")
     assert "collective-mismatch (proven)" in terminal.until("status 124")
     assert [process for process in run.processes() if "python" in process.name()] == []
+
+
+def test_with_stdout_in_a_pipe_it_gives_the_text_report(terminal):
+    command = shlex.join(
+        [*DOCTOR, "run", "--tui", "--kill-after", "3", "--", *forked(4, SCENARIOS / "different_op.py")]
+    )
+    terminal.start("sh", "-c", f"{command} | cat")
+    assert "collective-mismatch (proven)" in terminal.until("status 0")
 
 
 def test_without_a_terminal_the_flag_changes_nothing(doctor):

@@ -10,11 +10,16 @@ from ..report import as_json, page, text
 from ..survey import Survey
 from . import bundle
 
-__all__ = ["as_page", "bundle", "by_suffix", "checked", "save"]
+__all__ = ["BUNDLES", "PAGES", "as_page", "bundle", "by_suffix", "checked", "save"]
+
+PAGES, BUNDLES = (".html", ".htm"), (".zip", ".gz", ".tgz")
 
 
-def checked(path: Path, evidence: list[Path]) -> Path:
+def checked(path: Path, evidence: list[Path], endings: tuple[str, ...]) -> Path:
+    """Only a file that is named like an earlier result is replaced."""
     with suppress(OSError):
+        if path.is_file() and path.stat().st_size and path.suffix not in endings:
+            raise DoctorError(f"{path} exists, and would be lost. Choose another name, such as one in {endings[0]}.")
         if any(path.samefile(given) for given in evidence if given.exists()):
             raise DoctorError(f"{path} is part of the evidence. Choose another name to write to.")
     return path
@@ -41,12 +46,12 @@ def as_page(case: Case, survey: Survey | None = None) -> bytes:
 
 
 def by_suffix(case: Case, survey: Survey, path: Path) -> bytes:
-    if path.suffix in (".html", ".htm"):
+    if path.suffix in PAGES:
         return as_page(case, survey)
     if path.suffix == ".json":
         return as_json.render(case.verdict).encode() + b"\n"
     if path.suffix == ".txt":
         return text.render(case.verdict).plain.encode() + b"\n"
-    if path.suffix in (".gz", ".tgz", ".zip"):
+    if path.suffix in BUNDLES:
         return bundle.archive(case.gathered, path.suffix == ".zip").data
     raise DoctorError("the name must end in .html, .txt, .json, .tar.gz or .zip")

@@ -17,9 +17,19 @@ from ..model.rebuild import Rebuilder
 # Fields that name a host, and those with any text from the job. The rest is the model's own vocabulary.
 _HOSTS = {"host", "peer", "hosts", "unanswering", "nameless", "address"}
 _TEXTS = {*_HOSTS, "unheard", "file", "source", "loop", "message", "text", "notes", "error", "sources", "logs", ""}
-_HOME = re.compile(r"/(?:home\d*|homes|[Uu]sers?|u)/(?:[a-z]/)?([A-Za-z_][\w.-]*)")
+_HOME = re.compile(r"/(?:home\d*|homes|[Uu]sers?|u|scratch\d*)/(?:users/)?(?:[a-z]/)?([A-Za-z_][\w.-]*)")
 _IN_LOGS = re.compile(r"([A-Za-z][\w.-]*):\d+:\d+ \[|\bhost\s+: ([A-Za-z][\w.-]*)")
-_ADDRESS = r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)|(?<![\w:])(?:[0-9a-fA-F]{0,4}:){2,7}[0-9a-fA-F]{1,4}(?![\w:])"
+_ADDRESS = (
+    r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)|(?<![\w:])(?:[0-9a-fA-F]{0,4}:){2,7}[0-9a-fA-F]{1,4}(?![\w:]|\.\d)"
+)
+# A name in a domain or one that spells an address. In source code these would be attributes.
+_ELSEWHERE = re.compile(
+    r"(?<![\w.-])(?:(?:[\w-]+\.)+(?:com|edu|org|net|gov|io|ai|cloud|internal|local|lan|cluster|(?:ac|co)\.[a-z]{2})"
+    r"|ip(?:-\d{1,3}){4})(?![\w-]|\.\w|\()",
+    re.IGNORECASE,
+)
+_PUBLIC = ("pytorch.org", "nvidia.com", "github.com")
+_NODE_LIST = re.compile(r"(?<![\w-])([A-Za-z][\w-]*)\[\d[\d,-]*\]")
 _NO_NAMES = {"", "localhost", "root", "user"}
 
 
@@ -38,9 +48,12 @@ class Aliases:
         self.names = _numbered("name", set(also) - {""}) | _numbered("user", users)
         short = _numbered("host", {host.partition(".")[0] for host in hosts})
         self.names |= short | {host: short[host.partition(".")[0]] for host in hosts}
+        lists = (found for _, text in texts for found in _NODE_LIST.finditer(text))
+        self.names |= {found[0]: "hosts" for found in lists if any(host.startswith(found[1]) for host in hosts)}
+        self.names = {name.lower(): alias for name, alias in self.names.items()}
         # A name is found also as a part of a file's: rank0-gpu-a01.log.
         spelled = "|".join(map(re.escape, sorted(self.names, key=len, reverse=True)))
-        self._pattern = re.compile(rf"{_ADDRESS}|(?<![A-Za-z0-9])(?:{spelled or '$^'})(?![A-Za-z0-9])")
+        self._pattern = re.compile(rf"{_ADDRESS}|(?<![A-Za-z0-9])(?:{spelled or '$^'})(?![A-Za-z0-9])", re.IGNORECASE)
         self._addresses = 0
         self._used: dict[str, str] = {}
 
@@ -55,15 +68,15 @@ class Aliases:
         return self._pattern.sub(self._alias, value) if isinstance(value, str) and field in _TEXTS else value
 
     def _alias(self, found: re.Match[str]) -> str:
-        name = found[0]
+        name = found[0].lower()
         if name not in self.names:
             try:
                 address = ipaddress.ip_address(name)
             except ValueError:  # A time of day, or a version.
-                return name
+                return found[0]
             # Shorter forms of IPv6 look like a slice, or a name in C++.
             if address.is_loopback or address.is_unspecified or (address.version == 6 and name.count(":") < 3):
-                return name
+                return found[0]
             self._addresses += 1
             first = "198.18.0.0" if address.version == 4 else "2001:db8::"  # Both are set aside for tests and examples.
             self.names[name] = str(ipaddress.ip_address(first) + self._addresses)
@@ -79,6 +92,8 @@ def _numbered(prefix: str, names: set[str]) -> dict[str, str]:
 def _hosts_in(field: str, text: str) -> Iterator[str]:
     if field in _HOSTS and (named := re.fullmatch(r"([A-Za-z0-9][\w.-]*?)(?::\d+|<\d+>)?", text)):
         yield from [named[1]] * (not re.fullmatch(r"[\d.]+", named[1]))
+    if field not in ("source", "loop", "sources", "file"):
+        yield from (name for name in _ELSEWHERE.findall(text) if not name.endswith(_PUBLIC))
     yield from (first or second for first, second in _IN_LOGS.findall(text))
 
 

@@ -109,6 +109,7 @@ class Monitor:
         pause = max((picture.quiet[key] for key in self.state.seen), default=0.0)
         stalled = bool(self.state.seen) or found.paused >= NOTICEABLE
         outcome = replace(self.outcome("running"), stalled=stalled, reported=self.state.reported is not None)
+        outcome = replace(outcome, deadline=self._deadline())
         if found.deserted and self.state.reported is not None:  # For `analyze`, the ranks' end is the job's.
             outcome = replace(outcome, state="exited", status=1, stalled=True)
         self.examiner.save(outcome, None if step.action == "none" else verdict)
@@ -145,5 +146,12 @@ class Monitor:
         if self.state.kill_at is None:
             return "the job is left running. Ctrl-C ends it."
         left = self.state.kill_at - time.monotonic()
-        clock = time.strftime("%H:%M:%S", time.localtime(time.time() + left))
-        return f"ending the job at {clock}, in {left:.0f} s, unless it moves again."
+        return f"ending the job at {self._deadline()}, in {left:.0f} s, unless it moves again."
+
+    def _deadline(self) -> str:
+        kill_at = self.state.kill_at
+        return (
+            ""
+            if kill_at is None
+            else time.strftime("%H:%M:%S", time.localtime(time.time() + kill_at - time.monotonic()))
+        )

@@ -6,16 +6,21 @@ one. The TUI is a process of its own, so that the launcher goes on watching.
 
 import os
 import socket
+import stat
 import subprocess
 import sys
 import termios
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from ..runfiles import RunDir
 from . import relay
 from .job import Children
+
+# Unlike `-m`, this imports nothing from the job's working directory.
+_MAIN = f"import sys; sys.path[0] = {str(Path(__file__).parents[2])!a}; from nccl_doctor.cli import main; main()"
 
 
 class Viewer:
@@ -26,7 +31,7 @@ class Viewer:
         self._tui: subprocess.Popen[bytes] | None = None
         self._relay: subprocess.Popen[bytes] | None = None
         self._saved: dict[int, int] = {}
-        if is_wanted and os.environ.get("TERM", "dumb") != "dumb" and _is_foreground(2):
+        if is_wanted and os.environ.get("TERM", "dumb") != "dumb" and _is_foreground(2) and not _is_piped(1):
             with suppress(OSError, termios.error):
                 self._interpose()
 
@@ -43,7 +48,7 @@ class Viewer:
             try:
                 with open("/dev/tty", "r+b", buffering=0) as tty:
                     self._modes = termios.tcgetattr(tty)
-                    command = [sys.executable, "-m", "nccl_doctor", "tui", str(self._run.path)]
+                    command = [sys.executable, "-c", _MAIN, "tui", "--over-job", str(self._run.path)]
                     self._tui = subprocess.Popen(command, stdin=tty, stdout=tty, stderr=tty)
             except (OSError, termios.error):
                 self._tell(relay.RELEASE)
@@ -109,6 +114,13 @@ class Viewer:
                 if answer == order:
                     return True
         return False
+
+
+def _is_piped(descriptor: int) -> bool:
+    """What reads the pipe, such as tee, may write to the terminal, and that cannot be held back."""
+    with suppress(OSError):
+        return stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+    return False
 
 
 def _is_foreground(descriptor: int) -> bool:

@@ -320,6 +320,8 @@ class Outcome(Struct, frozen=True):
     """Each node has its own launcher, so ranks that left no trace here may have left one elsewhere."""
     partial: bool = False
     """Ranks of the job were out of this directory's sight."""
+    deadline: str = ""
+    """The time of day, by the launcher's clock, at which it will end the job."""
 
     def interrupted(self) -> "Outcome":
         """Whoever interrupts a job has run out of patience, so any noticeable absence is then a finding."""

@@ -56,7 +56,7 @@ def _operations(survey: Survey) -> Iterator[str]:
     found = [aligned for aligned in map(survey.alignments.of, keys) if aligned.numbers]
     shown = [aligned for aligned in found if aligned.diverged][:MAX_GROUPS] or found[:1]
     if shown:
-        yield '<h2>Operations, side by side</h2><p class="faint">✓ finished, … unfinished, — not called.</p>'
+        yield '<h2>Operations, side by side</h2><p class="faint">✓ finished, … unfinished.</p>'
     for aligned in shown:
         yield f"<h3>{safe(aligned.title)}</h3><p>{safe(aligned.remark)}</p>{pictures.aligned(aligned)}"
 

@@ -3,8 +3,8 @@
 from html import escape
 from itertools import pairwise
 
-from ..survey import Mark, Survey
-from ..survey.alignment import Alignment
+from ..survey import Survey
+from ..survey.alignment import UNRECORDED, Alignment
 from ..survey.waiting import Knot
 from .text import plain
 
@@ -98,7 +98,7 @@ def _arrow(box: int, x: float, y: float, to_x: float, to_y: float) -> str:
 def aligned(alignment: Alignment) -> str:
     """Time runs down. Each operation's name has a tint of its own, so that a slip shows as a broken stripe."""
     left, row = 74, 27
-    cells = [cell for column in alignment.columns for cell in column.cells if cell]
+    cells = [cell for column in alignment.columns for cell in column.cells if cell and cell.name]
     tints = {name: at % 5 for at, name in enumerate(dict.fromkeys(cell.name for cell in cells))}
     longest = max((len(f"{cell.name} {cell.arguments}  {cell.place}") for cell in cells), default=0)
     wide = min(max(220, longest * CHARACTER + 44), 500)
@@ -110,15 +110,15 @@ def aligned(alignment: Alignment) -> str:
     ]
     for index, (before, number) in enumerate(pairwise([alignment.numbers[0] - 1, *alignment.numbers])):
         if number > before + 1:
-            parts.append(_text(left + 8, y + 15, f"⋮ {number - before - 1} more", wide, "faint"))
+            parts.append(_text(left + 8, y + 15, "⋮", wide, "faint"))
             y += row - 4
         if number == alignment.diverged:
             parts.append(f'<rect x="1" y="{y - 2}" width="{width - 3:.0f}" height="{row}" rx="5" class="diverged"/>')
-        parts.append(_text(6, y + 16, "▶ " * (number == alignment.diverged) + f"#{number}", left, "faint"))
+        parts.append(_text(6, y + 16, "▶ " * (number == alignment.diverged) + alignment.label(number), left, "faint"))
         for at, column in enumerate(alignment.columns):
             x, cell = left + at * (wide + 8), column.cells[index]
-            if cell is None:
-                parts.append(_text(x + 8, y + 16, "no record" if column.mark is Mark.UNHEARD else "—", wide, "faint"))
+            if cell is None or cell is UNRECORDED:
+                parts.append(_text(x + 8, y + 16, "not called" if cell is None else "not on record", wide, "faint"))
                 continue
             style = f"tint{tints[cell.name]}{' open' * cell.is_open}"
             parts.append(f'<rect x="{x:.0f}" y="{y}" width="{wide:.0f}" height="{row - 4}" rx="4" class="{style}"/>')

@@ -21,7 +21,7 @@ class Survey:
         self.marks = marks(verdict, graph)
         self.nodes = nodes(graph, self.marks)
         self.blamed = [rank for rank in (*verdict.culprits, *verdict.suspects) if rank in self.marks]
-        self.waiting = Waiting(graph, self.marks, self.positions)
+        self.waiting = Waiting(verdict, graph, self.marks, self.positions)
         self.stacks = StackClasses(graph, self.marks)
         self.alignments = Alignments(graph, self.marks)
 

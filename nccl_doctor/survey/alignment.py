@@ -5,7 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..analysis import Graph, history, words
-from ..analysis.backends import Channel, signature
+from ..analysis.backends import Channel, channel, signature
 from ..analysis.lapses import first_lapse
 from ..analysis.ledger import Slot
 from ..analysis.stacks import place
@@ -13,6 +13,7 @@ from ..model import Op
 from .marks import ORDER, Mark, briefly, most_telling
 
 BEFORE, AFTER = 8, 3  # Operations that are shown around the one that ranks wait in.
+MADE_UP = 1 << 40
 MAX_COLUMNS = 8
 MAX_CHANNELS = 64
 SAMPLED = 16  # So many members' whole histories are searched for the first divergence.
@@ -23,6 +24,10 @@ class Cell(NamedTuple):
     arguments: str
     place: str
     is_open: bool
+
+
+UNRECORDED = Cell("", "", "", False)
+"""In place of None, which is a call that is known not to have been made."""
 
 
 class Column(NamedTuple):
@@ -39,25 +44,37 @@ class Alignment(NamedTuple):
     """The number of the first operation on which the members differ."""
     remark: str
 
+    def label(self, number: int) -> str:
+        return _label(number)
+
+
+def _label(number: int) -> str:
+    """A dump that has lost its counts pairs only the oldest unfinished calls, under made-up numbers."""
+    return f"#{number}" if number < MADE_UP else "open"
+
 
 class Alignments:
     def __init__(self, graph: Graph, marks: Mapping[int, Mark]) -> None:
         self._graph = graph
         self._marks = marks
         self._known: dict[Channel, Alignment] = {}
-        self._stuck: dict[Channel, int] = {}
-        for slot, meeting in graph.meetings.items():
-            if slot.seq > 0 and meeting.waiting:
-                self._stuck[slot.channel] = min(slot.seq, self._stuck.get(slot.channel, slot.seq))
+        # On each channel: the first mismatch or, without one, the operation that most ranks wait in.
+        waited = [meeting for meeting in graph.meetings.values() if meeting.slot.seq > 0 and meeting.waiting]
+        waited.sort(key=lambda m: (m.mismatched, 0 if m.mismatched else len(m.waiting), -m.slot.seq))
+        self._stuck = {meeting.slot.channel: meeting for meeting in waited}
 
     def channels(self, rank: int) -> list[Channel]:
-        """The groups and pairs that a rank uses: first where it waits, then where others wait for it."""
+        """The groups and pairs of a rank: first where it differs or is missed, then where it waits, then its latest."""
         graph = self._graph
-        own = graph.ledger.histories[rank].counts if rank in graph.processes else {}
         held = [graph.ledger.slot(rank, hold.op).channel for hold in graph.holds.get(rank, ())]
-        missed = [slot.channel for slot, meeting in graph.meetings.items() if rank in meeting.lacking[:SAMPLED]]
-        stuck = (key for key in (*held, *missed, *own) if key in self._stuck)
-        return list(islice(dict.fromkeys((*stuck, *(key for key, count in own.items() if count))), MAX_CHANNELS))
+        ops = graph.ledger.histories[rank].ops if rank in graph.processes else []
+        latest = dict.fromkeys(op.call for op in reversed(ops) if not op.call.is_creation)
+        stuck = [key for key in held if key in self._stuck]
+        missed = [key for key, m in self._stuck.items() if rank in m.lacking[:SAMPLED] and rank not in m.ops]
+        missed.sort(key=lambda key: (self._stuck[key].is_aligned, -len(self._stuck[key].waiting)))
+        differing = [key for key in stuck if self._stuck[key].mismatched]
+        found = dict.fromkeys((*differing, *missed, *stuck, *(channel(rank, call) for call in latest)))
+        return list(islice(found, MAX_CHANNELS))
 
     def title(self, key: Channel) -> str:
         group = words.group(self._graph.job.groups[key.group])
@@ -83,7 +100,7 @@ class Alignments:
         sampled = {rank: calls[rank] for rank in (*members[: SAMPLED // 2], *members[-SAMPLED // 2 :])}
         diverged, remark = min(self._divergences(key, sampled), key=lambda found: found[0], default=(None, ""))
         last = max((max(numbered, default=0) for numbered in sampled.values()), default=0)
-        focus = self._stuck.get(key, last)
+        focus = self._stuck[key].slot.seq if key in self._stuck else last
         wanted = {*range(focus - BEFORE, focus + AFTER + 1), *(range(diverged - 2, diverged + 3) if diverged else ())}
         numbers = [n for n in sorted(wanted) if n > 0 and any(n in numbered for numbered in calls.values())]
 
@@ -91,7 +108,8 @@ class Alignments:
         for rank, numbered in calls.items():
             unfinished = graph.completion.unfinished.get(rank, ())
             shown = tuple((op.call, op in unfinished) if (op := numbered.get(n)) else None for n in numbers)
-            alike.setdefault((self._marks[rank].is_blamed, rank in histories, shown), []).append(rank)
+            known = tuple(self._is_uncalled(rank, key, n) for n in numbers if n not in numbered)
+            alike.setdefault((self._marks[rank].is_blamed, known, shown), []).append(rank)
         classes = sorted(alike.values(), key=lambda ranks: (not self._marks[ranks[0]].is_blamed, -len(ranks)))
         if len(classes) > MAX_COLUMNS:
             largest = max(classes, key=len)
@@ -101,15 +119,22 @@ class Alignments:
             Column(
                 briefly(ranks),
                 most_telling(self._marks[rank] for rank in ranks),
-                [self._cell(ranks[0], calls[ranks[0]].get(number)) for number in numbers],
+                [self._cell(ranks[0], key, number) for number in numbers],
             )
             for ranks in classes
         ]
         return Alignment(self.title(key), numbers, columns, diverged, remark.strip())
 
-    def _cell(self, rank: int, op: Op | None) -> Cell | None:
+    def _is_uncalled(self, rank: int, key: Channel, number: int) -> bool:
+        process = self._graph.processes.get(rank)
+        if process is None or process.basis == "fragments" or process.blind:
+            return False
+        return not self._graph.ledger.has_called(rank, Slot(key, number))
+
+    def _cell(self, rank: int, key: Channel, number: int) -> Cell | None:
+        op = self._graph.ledger.op(rank, Slot(key, number))
         if op is None:
-            return None
+            return None if self._is_uncalled(rank, key, number) else UNRECORDED
         arguments = "" if "barrier" in op.call.name else words.arguments(op.call)
         where = words.at(place(op.call.path)).removeprefix(" at ")
         is_open = not self._graph.completion.is_finished(rank, op)
@@ -117,20 +142,32 @@ class Alignments:
 
     def _divergences(self, key: Channel, calls: dict[int, dict[int, Op]]) -> Iterator[tuple[int, str]]:
         """Different lines alone are normal, and are none."""
-        graph = self._graph
         yield from self._lapse(key, calls)
         for number in sorted({number for numbered in calls.values() for number in numbered if number}):
             known = [op.call for numbered in calls.values() if (op := numbered.get(number)) and op.call.dtype]
             if len(set(map(signature, known))) > 1:
-                yield number, f"The calls first differ at #{number}."
+                yield number, f"The calls first differ at {_label(number)}."
                 break
-        meeting = graph.meetings.get(Slot(key, self._stuck.get(key, -1)))
+        meeting = self._stuck.get(key)
         if meeting is not None and meeting.mismatched:
-            yield meeting.slot.seq, f"The calls first differ at #{meeting.slot.seq}."
+            yield meeting.slot.seq, f"The calls first differ at {_label(meeting.slot.seq)}."
         elif meeting is not None and meeting.lacking:
+            number = meeting.slot.seq
             absent = [rank for rank in meeting.lacking if rank not in meeting.ops]
-            said = f"{words.verb(absent or meeting.lacking, 'has', 'have')} " + ("not called" if absent else "queued")
-            yield meeting.slot.seq, words.sentence(f"{said} #{meeting.slot.seq}" + " behind other work" * (not absent))
+            uncalled = [rank for rank in absent if self._is_uncalled(rank, key, number)]
+            what = _label(number) if number < MADE_UP else "the open one"
+            said = (
+                f"not called {what}"
+                if uncalled
+                else f"no record of {what}"
+                if absent
+                else f"{what} queued behind other work"
+            )
+            yield number, words.sentence(f"{words.verb(uncalled or absent or meeting.lacking, 'has', 'have')} {said}")
+        elif meeting is not None and (past := [rank for rank in calls if rank not in meeting.waiting]):
+            number = meeting.slot.seq
+            left = f"{words.verb(meeting.waiting, 'has', 'have')} not finished {_label(number)}"
+            yield number, words.sentence(f"{left}, which {words.verb(past, 'does', 'do')} not wait in")
 
     def _lapse(self, key: Channel, calls: dict[int, dict[int, Op]]) -> Iterator[tuple[int, str]]:
         processes = self._graph.processes
@@ -145,4 +182,7 @@ class Alignments:
             if first is not None and (first - 1 in calls[rank] or first == 1):
                 yield first, f"{said} It is out of step from #{first} on."
             elif first is not None:
-                yield self._stuck.get(key, first), f"{said} That is further back than the calls on record."
+                yield (
+                    self._stuck[key].slot.seq if key in self._stuck else first,
+                    f"{said} That is further back than the calls on record.",
+                )

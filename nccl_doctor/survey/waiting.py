@@ -10,10 +10,12 @@ from ..analysis.backends import signature
 from ..analysis.fates import Fate
 from ..analysis.graph import Meeting
 from ..analysis.stacks import place
-from ..model import Position
+from ..model import Op, Position, Verdict
 from .marks import ORDER, Mark, briefly
 
 MAX_CIRCLE = 32
+# A culprit of these kinds waits for nobody, whatever it has queued.
+_AT_REST = ("device-stall", "rank-frozen", "rank-died", "missing-rank")
 
 
 @dataclass(eq=False)
@@ -24,6 +26,8 @@ class Knot:
     source: str
     ranks: list[int] = field(default_factory=list)
     needs: "list[Knot]" = field(default_factory=list)
+    behind: "dict[Knot, Op]" = field(default_factory=dict)
+    """For those of `needs` that it waits for in another call than the one that it is `doing`."""
     depth: int | None = None
     """How many waits lie between it and a root; None if none leads to one."""
 
@@ -40,7 +44,10 @@ class Chain(NamedTuple):
 
 
 class Waiting:
-    def __init__(self, graph: Graph, marks: Mapping[int, Mark], positions: Mapping[int, Position]) -> None:
+    def __init__(
+        self, verdict: Verdict, graph: Graph, marks: Mapping[int, Mark], positions: Mapping[int, Position]
+    ) -> None:
+        at_rest = {rank for finding in verdict.findings if finding.kind in _AT_REST for rank in finding.culprits}
         self._graph = graph
         self._positions = positions
         self._of_rank: dict[int, Knot] = {}
@@ -53,11 +60,15 @@ class Waiting:
             key = (mark, id(positions.get(rank)), at, held[0].op.call if held else None)
             if key not in alike:
                 alike[key] = self._new(rank, mark)
-                meetings[alike[key]] = at
+                meetings[alike[key]] = () if rank in at_rest else at
             self._of_rank[rank] = alike[key]
             alike[key].ranks.append(rank)
         self.knots = sorted(alike.values(), key=lambda knot: ORDER[knot.mark])
         self._connect(meetings)
+        if not graph.meetings:  # Stacks alone show who waits, and the verdict for whom.
+            awaited = [knot for knot in self.knots if knot.ranks[0] in at_rest]
+            for knot in self.knots:
+                knot.needs = awaited if knot.mark is Mark.WAITING else []
         self.roots = self._measure()
 
     def chain(self, rank: int) -> Chain:
@@ -75,21 +86,24 @@ class Waiting:
             return Knot(mark, position.doing, where, position.source)
         held = self._graph.leading_holds(rank) if rank in self._graph.processes else []
         frame = place(held[0].op.call.path) if held else None
-        doing = words.operation(held[0].op, self._graph.job) if held else mark.label
+        doing = words.operation(held[0].op, self._graph.job) if held else "not heard from" * (mark is Mark.UNHEARD)
         return Knot(mark, doing, words.at(frame).removeprefix(" at "), frame.source if frame else "")
 
     def _connect(self, meetings: dict[Knot, tuple[Meeting, ...]]) -> None:
         absent: dict[Meeting, list[Knot]] = {}
         for knot, at in meetings.items():
-            needed: list[Knot] = []
+            needed: dict[Knot, Meeting] = {}
             for meeting in at:
                 if meeting not in absent:
                     absent[meeting] = self._knots(self._absent(meeting))
-                needed += absent[meeting]
+                others = absent[meeting]
                 if meeting.mismatched:
                     own = signature(meeting.ops[knot.ranks[0]].call)
-                    needed += self._knots([rank for rank, op in meeting.ops.items() if signature(op.call) != own])
-            knot.needs = [other for other in dict.fromkeys(needed) if other is not knot]
+                    others = others + self._knots([r for r, op in meeting.ops.items() if signature(op.call) != own])
+                needed = dict.fromkeys(others, meeting) | needed
+            needed.pop(knot, None)
+            knot.needs = sorted(needed, key=lambda other: needed[other] is not at[0])
+            knot.behind = {other: m.waiting[knot.ranks[0]].op for other, m in needed.items() if m is not at[0]}
 
     def _absent(self, meeting: Meeting) -> list[int]:
         gone = [rank for rank in meeting.ops if self._graph.fate(rank) in (Fate.CRASHED, Fate.FROZEN)]

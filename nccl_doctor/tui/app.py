@@ -52,8 +52,10 @@ class DoctorApp(App[None]):
         *(Binding(str(number), f"tab('{name}')", show=False) for number, name in enumerate(TABS, 1)),
     ]
 
-    def __init__(self, session: Session, follower: Follower | None = None) -> None:
+    def __init__(self, session: Session, follower: Follower | None = None, over_job: bool = False) -> None:
+        """With `over_job`, the job's output waits until this is closed."""
         super().__init__()
+        self._over_job = over_job
         self.animation_level = "none"  # Each frame costs a slow link time.
         self.session = session
         self.rank = session.survey.first_rank
@@ -167,7 +169,13 @@ class DoctorApp(App[None]):
 
     def _take(self, session: Session) -> None:
         """The chosen rank stays, unless others are now to blame."""
-        survey, before, self.session = session.survey, self.session.survey, session
+        survey, before, was_live = session.survey, self.session.survey, self.session.is_live
+        self.session = session
+        back = " Press q for its output." * self._over_job
+        if was_live and not session.is_live:
+            self._say(f"The job has ended.{back}", seconds=30)
+        elif survey.verdict.kind == "healthy" != before.verdict.kind:
+            self._say(f"The job is moving again, so that report is withdrawn.{back}", seconds=30)
         if self.rank not in survey.marks or (survey.blamed and survey.blamed != before.blamed):
             self.rank = survey.first_rank
         self._found = [rank for rank in self._found if rank in survey.marks]
@@ -180,8 +188,8 @@ class DoctorApp(App[None]):
         self.refresh_bindings()
         self._draw()
 
-    def _say(self, message: str, is_error: bool = False) -> None:
-        self.notify(plain(message), severity="error" if is_error else "information", markup=False, timeout=4)
+    def _say(self, message: str, is_error: bool = False, seconds: float = 4) -> None:
+        self.notify(plain(message), severity="error" if is_error else "information", markup=False, timeout=seconds)
 
     def _follow(self) -> None:
         if not self._is_reading:

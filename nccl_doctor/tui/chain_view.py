@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 from textual.widgets import Static
 
+from ..analysis import words
 from ..survey import Mark, Survey
 from ..survey.waiting import Chain, Knot
 from .look import GREY, PLACE, lines, marked, said
@@ -17,10 +18,10 @@ class ChainView(Static):
         waiters = [knot for knot in survey.waiting.knots if knot.depth == 1 and chain.knots[0] in knot.needs]
         if len(chain.knots) == 1 and waiters:
             chain = chain._replace(knots=[max(waiters, key=lambda knot: len(knot.ranks)), *chain.knots])
-        self.update(lines(_drawn(chain)))
+        self.update(lines(_drawn(survey, chain)))
 
 
-def _drawn(chain: Chain) -> Iterator[Text]:
+def _drawn(survey: Survey, chain: Chain) -> Iterator[Text]:
     start = chain.knots.index(chain.back_to) if chain.back_to else None
     for at, knot in enumerate(chain.knots):
         is_round, is_last = start is not None and at >= start, at == len(chain.knots) - 1
@@ -30,12 +31,18 @@ def _drawn(chain: Chain) -> Iterator[Text]:
             bar = "│ " if is_round or not is_last else "  "
             yield said((side + bar, GREY), (knot.place, PLACE), f"  {knot.source}")
         if not is_last:
-            yield said((f"{side}▼ {_waits(knot)}", GREY))
+            yield said((f"{side}▼ {_waits(survey, knot, chain.knots[at + 1])}", GREY))
         elif chain.back_to is not None:
-            yield said((f"╰──┘ {_waits(knot)} {chain.back_to.name}: a circle", GREY))
-        elif knot.mark is not Mark.WAITING and len(chain.knots) > 1:
-            yield said(("  waits for nobody: the root", GREY))
+            yield said((f"╰──┘ {_waits(survey, knot, chain.back_to)} {chain.back_to.name}: a circle", GREY))
+        elif knot.mark is Mark.WAITING:
+            yield said(("  The evidence does not show whom it waits for.", GREY))
+        elif len(chain.knots) > 1:
+            yield said(("  waits for nobody" + ": the root" * knot.mark.is_blamed, GREY))
 
 
-def _waits(knot: Knot) -> str:
-    return f"wait{'s' * (len(knot.ranks) == 1)} for" + " others, and for" * (len(knot.needs) > 1)
+def _waits(survey: Survey, knot: Knot, following: Knot) -> str:
+    verb = f"wait{'s' * (len(knot.ranks) == 1)}"
+    if following in knot.behind:
+        return f"also {verb}, in {words.operation(knot.behind[following], survey.graph.job, False)}, for"
+    needed = sum(len(other.ranks) for other in knot.needs if other not in knot.behind)
+    return f"{verb} for" + f" {needed:,} ranks, among them" * (needed > len(following.ranks))

@@ -9,8 +9,8 @@ from textual.binding import Binding, BindingType
 from textual.widgets import DataTable, Static
 
 from ..analysis.backends import Channel
-from ..survey import Mark, Survey
-from ..survey.alignment import Alignment, Cell, Column
+from ..survey import Survey
+from ..survey.alignment import UNRECORDED, Alignment, Cell, Column
 from .look import GREY, PLACE, RED, marked, said
 from .pane import Pane
 from .session import Session
@@ -32,6 +32,7 @@ class Operations(Pane):
         yield Static(id="group", classes="title")
         yield Static(id="remark")
         yield DataTable(cursor_type="row", fixed_columns=1, cursor_foreground_priority="renderable")
+        yield Static(said(("✓ finished   … unfinished   — not called   · not on record", GREY)))
 
     def show(self, session: Session, rank: int | None) -> None:
         self._survey, self._rank = session.survey, rank
@@ -48,7 +49,7 @@ class Operations(Pane):
             return
         self._at = (self._at + by) % len(self._channels)
         key, alignments = self._channels[self._at], self._survey.alignments
-        count = f"  {self._at + 1} of {len(self._channels)} that rank {self._rank} uses   ✓ finished  … unfinished"
+        count = f"  {self._at + 1} of {len(self._channels)} that rank {self._rank} uses"
         self.query_one("#group", Static).update(said((alignments.title(key), "bold"), (count, GREY)))
         self._draw(self._survey, key) if alignments.is_ready(key) else self._align(self._survey, key)
 
@@ -64,7 +65,7 @@ class Operations(Pane):
         aligned: Alignment = survey.alignments.of(key)
         table: DataTable[Text] = self.query_one(DataTable).clear(columns=True)
         self.query_one("#remark", Static).update(
-            said((aligned.remark or "These calls agree.", RED * bool(aligned.remark)))
+            said((aligned.remark or "No difference is on record here.", RED * bool(aligned.remark)))
         )
         table.add_columns(said(), *(marked(column.mark, column.name) for column in aligned.columns))
         room = (self.app.size.width - 12) // max(2, len(aligned.columns)) - 2
@@ -74,16 +75,18 @@ class Operations(Pane):
                 table.add_row(said(("  ⋮", GREY)))
             is_first = number == aligned.diverged
             row = table.row_count if is_first else row
-            label = said((f"▶ #{number}", f"bold {RED}") if is_first else (f"  #{number}", GREY))
-            differ = len({cell.arguments for column in aligned.columns if (cell := column.cells[at])}) > 1
+            label = said(
+                (f"▶ {aligned.label(number)}", f"bold {RED}") if is_first else (f"  {aligned.label(number)}", GREY)
+            )
+            differ = len({cell.arguments for column in aligned.columns if (cell := column.cells[at]) and cell.name}) > 1
             table.add_row(label, *(_cell(c, c.cells[at], room, is_first, differ) for c in aligned.columns))
         table.move_cursor(row=table.row_count - 1 if row is None else min(row + 2, table.row_count - 1))
         self.call_after_refresh(table.move_cursor, row=row)
 
 
 def _cell(column: Column, cell: Cell | None, room: int, is_first: bool, arguments_differ: bool) -> Text:
-    if cell is None:
-        return said(("no record" if column.mark is Mark.UNHEARD else "—", GREY))
+    if cell is None or cell is UNRECORDED:
+        return said(("—" if cell is None else "·", GREY))
     # Where there is little room, arguments that all agree on go first, and then the file's name.
     fits = len(f"  {cell.name} {cell.arguments} {cell.place}") <= room
     arguments = cell.arguments if fits or arguments_differ else ""

@@ -29,6 +29,7 @@ class Session:
         if run is not None and is_live:
             with suppress(OSError):
                 state = "live, " + time.strftime("%H:%M:%S", time.localtime(run.outcome.stat().st_mtime))
+            state = f"will be ended at {outcome.deadline}" if outcome.deadline else state
         return cls(case, Survey(case.verdict, case.graph), is_live, state)
 
 

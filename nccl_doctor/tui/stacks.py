@@ -74,10 +74,15 @@ class Stacks(Pane):
         near = 2 if self.app.size.height < 30 else 4
         source = {number: line for number, line in source.items() if place and abs(number - place.line) <= near}
         indent = min((len(line) - len(line.lstrip()) for line in source.values() if line.strip()), default=0)
+        if place is not None and place.line in source and self.app.size.width < 120:  # Room for the line itself.
+            own = len(source[place.line]) - len(source[place.line].lstrip())
+            indent = max(indent, own - 4)
         for line in folded(found.frames, self._is_unfolded):
             parts.append(frame_line(line))
             for number, code in source.items() if line.frame is place and place else ():
                 is_here = place is not None and number == place.line
                 gutter = (f"{number:>4} {'▶' if is_here else '│'} ", YELLOW if is_here else GREY)
-                parts.append(said(gutter, (code[indent:], f"bold {YELLOW}" * is_here)))
+                parts.append(
+                    said(gutter, (code[min(indent, len(code) - len(code.lstrip())) :], f"bold {YELLOW}" * is_here))
+                )
         return lines(parts)

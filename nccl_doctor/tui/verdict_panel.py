@@ -58,5 +58,5 @@ class VerdictPanel(Vertical):
 
 def _cut(sentences: str, width: int, rows: int) -> str:
     return " ".join(
-        textwrap.wrap(sentences, max(width, 24), max_lines=rows, placeholder=" … more in 5", break_on_hyphens=False)
+        textwrap.wrap(sentences, max(width, 24), max_lines=rows, placeholder=" … (press 5)", break_on_hyphens=False)
     )

@@ -164,6 +164,8 @@ def test_the_documented_sbatch_recipe_excludes_a_frozen_host_and_requeues(lab):
     write_script(lab.shared, body)
     job = lab.sbatch(recipe)
     wait_for((lab.shared / "training").exists)
+    beat = lab.shared / "nccl-doctor-runs" / f"slurm-{job}" / "nodes" / "node2" / "heartbeat.json"
+    wait_for(lambda: beat.exists() and json.loads(beat.read_text())["under_way"], "node2's agent to know its rank")
     lab.do("freeze", "node2")
     wait_for(lambda: "ExcNodeList=node2" in lab.do("exec", "scontrol", "show", "job", job), "node2 to be excluded")
     lab.do("thaw", "node2")
