@@ -17,7 +17,7 @@ async def picture(run: Path) -> str:
     job = open_case([run]).graph.job
     case = case_of(Rebuilder(lambda value, field: "gpu-a01" if field == "host" else value)(job))
     app = DoctorApp(Session.of(case))
-    async with app.run_test(size=(100, 24)) as pilot:
+    async with app.run_test(size=(96, 18)) as pilot:
         await pilot.pause()
         return re.sub(r"\s*@font-face \{.*?\}|<!--.*?-->", "", app.export_screenshot(), flags=re.DOTALL)
 

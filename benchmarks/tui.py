@@ -8,7 +8,7 @@ from rich.segment import Segment
 
 from nccl_doctor.case import Case
 from nccl_doctor.tui.app import DoctorApp
-from nccl_doctor.tui.session import Session
+from nccl_doctor.tui.session import Session, shorten_collections
 
 from .hangs import case_of, wide
 
@@ -23,14 +23,15 @@ async def measure(case: Case) -> tuple[float, dict[str, float]]:
     """A key is answered once the whole screen, rendered again, differs. Work in the background may follow."""
     began = time.perf_counter()
     app = DoctorApp(Session.of(case))
-    gc.freeze()
+    shorten_collections()
     slowest: dict[str, float] = {}
     async with app.run_test(size=(160, 48)) as pilot:
         await app.wait_for_refresh()
         opened = time.perf_counter() - began
         for key in KEYS.split():
-            await app.workers.wait_for_complete()
-            await pilot.pause()
+            await pilot.pause(0.1)
+            while any(not worker.is_finished for worker in app.workers):
+                await pilot.pause(0.1)
             before, began = drawn(app), time.perf_counter()
             app.simulate_key({".": "full_stop", "/": "slash"}.get(key, key))
             while drawn(app) == before:

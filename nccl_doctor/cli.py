@@ -146,7 +146,7 @@ def tui(
     """
     from .case import open_case
     from .tui import terminal
-    from .tui.session import Follower
+    from .tui.session import Follower, shorten_collections
 
     follower = Follower(paths, lambda: open_case(paths, world_size, attempt))
     case = _open(paths, world_size, attempt)
@@ -155,7 +155,7 @@ def tui(
     from .tui.app import DoctorApp
 
     screen = DoctorApp(follower.first(case), follower if case.run is not None else None, over_job)
-    gc.freeze()  # Or a collection would go through all the evidence while a key waits.
+    shorten_collections()
     screen.run()
     raise typer.Exit(screen.return_code or int(screen.session.case.verdict.kind != "healthy"))
 

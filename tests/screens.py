@@ -31,8 +31,9 @@ class Screen:
     async def settle(self):
         before = None
         while before != (before := self.text) or any(not worker.is_finished for worker in self.app.workers):
-            await self.pilot.pause()
-            await self.pilot.pause()
+            for _ in range(2):  # What is put off until a refresh may put off more.
+                await self.pilot.pause()
+                await self.app.screen.wait_for_refresh()
 
     async def until(self, wanted):
         deadline = time.monotonic() + LIMIT

@@ -107,7 +107,7 @@ def test_a_stopped_device_is_a_root_and_a_call_that_is_not_on_record_is_not_call
     job.processes[2].ops = [op for op in job.processes[2].ops if op.seq != 22]
     overview, operations, *_ = drive(case_of(job), all_tabs, size=(100, 34))
     assert ("the root" in overview, "circle" in overview) == (True, False)
-    assert " · " in operations.partition("✓ finished")[0]
+    assert " ·" in operations.partition("✓ finished")[0]
 
 
 def test_the_operations_open_on_the_group_where_the_culprit_is_missed(doctor):

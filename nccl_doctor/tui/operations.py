@@ -51,7 +51,8 @@ class Operations(Pane):
         key, alignments = self._channels[self._at], self._survey.alignments
         count = f"  {self._at + 1} of {len(self._channels)} that rank {self._rank} uses"
         self.query_one("#group", Static).update(said((alignments.title(key), "bold"), (count, GREY)))
-        self._draw(self._survey, key) if alignments.is_ready(key) else self._align(self._survey, key)
+        # The heading comes first, so that a key is answered before the table is laid out.
+        self.call_after_refresh(self._draw if alignments.is_ready(key) else self._align, self._survey, key)
 
     @work(thread=True, exclusive=True, group="align")
     def _align(self, survey: Survey, key: Channel) -> None:

@@ -1,5 +1,6 @@
 """One reading of the evidence, and how to tell that it is out of date. All of this does I/O."""
 
+import gc
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -31,6 +32,12 @@ class Session:
                 state = "live, " + time.strftime("%H:%M:%S", time.localtime(run.outcome.stat().st_mtime))
             state = f"will be ended at {outcome.deadline}" if outcome.deadline else state
         return cls(case, Survey(case.verdict, case.graph), is_live, state)
+
+
+def shorten_collections() -> None:
+    """Once the evidence is read. Otherwise the collector goes through all of it while a key waits."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 class Follower:
