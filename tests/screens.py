@@ -11,7 +11,7 @@ from nccl_doctor.tui.session import Session
 from .harness import LIMIT
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
-SCROLLBARS = dict.fromkeys(range(ord("▁"), ord("▏") + 1), " ")  # Textual repaints them in its own time.
+SCROLLBARS = dict.fromkeys(range(0x2581, 0x2590), " ")  # Textual repaints them in its own time.
 
 
 class Screen:
@@ -20,7 +20,12 @@ class Screen:
 
     @property
     def text(self):
-        return "\n".join(strip.text.translate(SCROLLBARS).rstrip() for strip in self.app.screen._compositor.render_strips()) + "\n"
+        return (
+            "\n".join(
+                strip.text.translate(SCROLLBARS).rstrip() for strip in self.app.screen._compositor.render_strips()
+            )
+            + "\n"
+        )
 
     async def press(self, *keys):
         await self.pilot.press(*keys)
