@@ -125,7 +125,7 @@ def _root(graph: Graph, waits: dict[int, tuple[float, Meeting]], due_in: float, 
     waiters = meeting.waiting.keys() - ranks
     waited = words.seconds(paused) if paused or graph.job.watched else "in vain"
     why = [f"{words.verb(waiters, 'has', 'have') if running else name_ranks(waiters)} waited {waited}"]
-    why[0] += phases.within((*op.call.inner, *op.call.path)) * (not starting)
+    why[0] += phases.within(op.call.frames) * (not starting)
     if several and running:
         held = {rank: hold.op for found in meetings for rank, hold in found.waiting.items()}
         why[0] = f"for up to {waited}, {phases.waiting(graph.job, held)}"

@@ -225,7 +225,7 @@ class Explanation:
             following = conflict.sides[1:] + conflict.sides[:1]
             return words.listed(
                 f"{words.verb(side, 'waits', 'wait')} for {name_ranks(needed)} in {words.operation(op, job, False)}"
-                + phases.within((*op.call.inner, *op.call.path))
+                + phases.within(op.call.frames)
                 for side, needed in zip(conflict.sides, following, strict=True)
                 if (op := next(iter(side.values())))
             )

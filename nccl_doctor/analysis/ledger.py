@@ -47,6 +47,11 @@ def _reached_peers(op: Op) -> bool:
     return op.error is None or op.wait is not Wait.UNSEEN or is_communication(op.error)
 
 
+def unbroken(ops: list[Op]) -> list[Op]:
+    """Those since the last gap in the history."""
+    return ops[next((at for at in reversed(range(1, len(ops))) if ops[at].index != ops[at - 1].index + 1), 0) :]
+
+
 class Ledger:
     def __init__(self, job: Job) -> None:
         self.job = job

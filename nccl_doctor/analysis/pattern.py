@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..model import Call, Op
 from .backends import Channel, channel
-from .ledger import Ledger
+from .ledger import Ledger, unbroken
 from .stacks import loops
 
 MAX_PARTNERS = 4
@@ -184,8 +184,7 @@ class Patterns:
     def _trace(self, rank: int, thread: int, level: int) -> _Trace:
         key = (rank, thread, level)
         if key not in self._traces:
-            ops = self._ledger.processes[rank].ops
-            start = next((i for i in reversed(range(1, len(ops))) if ops[i].index != ops[i - 1].index + 1), 0)
-            kept = [op for op in ops[start:] if op.call.thread == thread and not op.call.is_creation]
+            ops = unbroken(self._ledger.processes[rank].ops)
+            kept = [op for op in ops if op.call.thread == thread and not op.call.is_creation]
             self._traces[key] = _Trace(kept, level)
         return self._traces[key]

@@ -13,7 +13,7 @@ RECENT = 32
 
 
 def of_call(call: Call) -> list[Phase]:
-    return [phase for _, phase in frameworks.phases((*call.inner, *call.path))]
+    return [phase for _, phase in frameworks.phases(call.frames)]
 
 
 def text(frames: Iterable[Frame]) -> str:
@@ -31,7 +31,7 @@ def waiting(job: Job, ops: Mapping[int, Op | None]) -> str:
     said: dict[tuple[Call, int | None], str] = {}
     for op in filter(None, ops.values()):
         if (op.call, op.seq) not in said:
-            said[op.call, op.seq] = words.operation(op, job, False) + within((*op.call.inner, *op.call.path))
+            said[op.call, op.seq] = words.operation(op, job, False) + within(op.call.frames)
     alike = words.grouped({rank: said[op.call, op.seq] for rank, op in ops.items() if op is not None})
     return words.listed(f"{words.verb(ranks, 'waits', 'wait')} in {text}" for ranks, text in alike)
 
@@ -44,7 +44,7 @@ def is_starting(op: Op) -> bool:
 def in_use(processes: list[Process]) -> list[Framework]:
     """Those that these ranks' latest calls came through, outermost first."""
     calls = {op.call for process in processes for op in process.ops[-RECENT:]}
-    found = {frameworks.owner(frame.file) for call in calls for frame in (*call.inner, *call.path)}
+    found = {frameworks.owner(frame.file) for call in calls for frame in call.frames}
     found.update(frameworks.of_world(process.framework) for process in processes)
     return [framework for framework in frameworks.FRAMEWORKS if framework in found]
 

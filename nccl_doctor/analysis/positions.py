@@ -24,15 +24,11 @@ def _frames_now(graph: Graph, rank: int) -> tuple[Frame, ...]:
         standing.error.frames if standing.error is not None else (),
         standing.exit.path if standing.exit is not None else (),
         View(process, thread).frames if standing.fate is not Fate.FINISHED or process.ending is None else (),
-        _frames_of(held[0].op.call) if held else (),
+        held[0].op.call.frames if held else (),
         leave.path if leave is not None and standing.fate is Fate.FINISHED else (),
-        _frames_of(process.ops[-1].call) if process.ops else (),
+        process.ops[-1].call.frames if process.ops else (),
     ]
     return next((frames for frames in candidates if place(frames)), ())
-
-
-def _frames_of(call: Call) -> tuple[Frame, ...]:
-    return (*call.inner, *call.path)
 
 
 def sites_now(graph: Graph, rank: int) -> list[Site]:
@@ -82,7 +78,7 @@ def _describe(graph: Graph, rank: int, said: dict[tuple[Call, int | None], str])
         if (op.call, op.seq) not in said:
             said[op.call, op.seq] = words.operation(op, graph.job)
         timed_out = any(event.kind == "timeout" for event in process.events)
-        at_call = _frames_of(op.call) if place(op.call.path) else ()
+        at_call = op.call.frames if place(op.call.path) else ()
         return ("timed out in " if timed_out else "failed in " * failed) + said[op.call, op.seq], at_call or frames
     last_seen = "" if standing.exit is not None and standing.exit.path else ", last seen at"
     if standing.fate is Fate.FINISHED:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ..model import Op
 from .conflicts import Conflict
 from .graph import Graph
+from .ledger import unbroken
 
 
 class Shift(NamedTuple):
@@ -24,11 +25,12 @@ class _Round(NamedTuple):
 
 def shifted(graph: Graph, conflict: Conflict) -> dict[int, Shift]:
     """For each rank of the side that is out of step for this reason; empty if there is none."""
-    stance = next(op for op in conflict.stances.values() if op is not None)
+    if len(conflict.sides) != 2 or conflict.has_p2p or not graph.job.watched:
+        return {}
+    caller, stance = next((rank, op) for rank, op in conflict.stances.items() if op is not None)
     members = graph.job.groups[stance.call.group].ranks
-    known = graph.processes[next(rank for rank, op in conflict.stances.items() if op is stance)].groups
-    pool = {key for key in known if graph.job.groups[key].ranks == members}
-    if len(pool) < 2 or len(conflict.sides) != 2 or conflict.has_p2p or not graph.job.watched:
+    pool = {key for key in graph.processes[caller].groups if graph.job.groups[key].ranks == members}
+    if len(pool) < 2:
         return {}
     for side, others in (conflict.sides, conflict.sides[::-1]):
         theirs, found = _rounds(graph, next(iter(others)), pool), {}
@@ -44,10 +46,8 @@ def shifted(graph: Graph, conflict: Conflict) -> dict[int, Shift]:
 def _rounds(graph: Graph, rank: int, pool: set[str]) -> dict[int, _Round]:
     """The rank's collectives on the pool, numbered over all its groups, each with the messages since the one before."""
     history = graph.ledger.histories[rank]
-    ops = history.ops
-    start = next((at for at in reversed(range(1, len(ops))) if ops[at].index != ops[at - 1].index + 1), 0)
     rounds, messages = [], []
-    for op in ops[start:]:
+    for op in unbroken(history.ops):
         if op.call.is_p2p:
             messages.append(op)
         elif op.call.group in pool and not op.call.is_creation:

@@ -123,9 +123,14 @@ def thaw(process: Process, in_kernel: bool) -> str:
     return f"Resume it with `kill -CONT {process.pid}` on {process.host}, and find what stopped it."
 
 
+def line(frame: Frame | None) -> str:
+    """`train.py:41`, or nothing."""
+    return "" if frame is None else f"{frame.file.rpartition('/')[2]}:{frame.line}"
+
+
 def at(frame: Frame | None) -> str:
     """` at train.py:41`, or nothing."""
-    return "" if frame is None else f" at {frame.file.rpartition('/')[2]}:{frame.line}"
+    return "" if frame is None else f" at {line(frame)}"
 
 
 def error(failure: Failure) -> str:

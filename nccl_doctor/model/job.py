@@ -114,6 +114,10 @@ class Call(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """The compiled function that it stands for, by the name of that function's first collective."""
 
     @property
+    def frames(self) -> tuple[Frame, ...]:
+        return (*self.inner, *self.path)
+
+    @property
     def is_p2p(self) -> bool:
         return self.name in ("send", "recv")
 

@@ -136,7 +136,7 @@ class Alignments:
         if op is None:
             return None if self._is_uncalled(rank, key, number) else UNRECORDED
         arguments = "" if "barrier" in op.call.name else words.arguments(op.call)
-        where = words.at(place(op.call.path)).removeprefix(" at ")
+        where = words.line(place(op.call.path))
         is_open = not self._graph.completion.is_finished(rank, op)
         return Cell(words.named(op.call) or "collective", arguments, where, is_open)
 

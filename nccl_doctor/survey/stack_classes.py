@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from ..analysis import Graph, phases
+from ..analysis import Graph, phases, words
 from ..analysis.stacks import View, place
 from ..model import MAIN_THREAD, Frame
 from .marks import ORDER, Mark, briefly
@@ -58,7 +58,7 @@ def _stack(graph: Graph, rank: int) -> tuple[tuple[Frame, ...], str]:
     if frames := View(process, held[0].op.call.thread if held else MAIN_THREAD).frames:
         return frames, ""
     op = held[0].op if held else process.ops[-1] if process.ops else None
-    return ((*op.call.inner, *op.call.path), "at its call" if held else "at its last call") if op else ((), "")
+    return (op.call.frames, "at its call" if held else "at its last call") if op else ((), "")
 
 
 class Line(NamedTuple):
@@ -75,9 +75,9 @@ def folded(frames: Sequence[Frame], unfold: bool = False) -> list[Line]:
     for is_shown, run in groupby(frames, lambda frame: unfold or frame.origin == "user" or frame is own):
         found = list(run)
         if is_shown:
-            lines += [Line(f.function, f"{f.file.rpartition('/')[2]}:{f.line}", f) for f in found]
+            lines += [Line(f.function, words.line(f), f) for f in found]
         else:
             named = [f.function for f in found if not f.function.startswith("_") and "wrap" not in f.function]
             called = f": {phases.text(found) or (named or [found[-1].function])[-1]}" if not lines else ""
-            lines.append(Line(f"{len(found)} library frame{'s' * (len(found) > 1)}{called}"))
+            lines.append(Line(words.count(len(found), "library frame") + called))
     return lines

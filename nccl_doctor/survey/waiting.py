@@ -87,7 +87,7 @@ class Waiting:
         held = self._graph.leading_holds(rank) if rank in self._graph.processes else []
         frame = place(held[0].op.call.path) if held else None
         doing = words.operation(held[0].op, self._graph.job) if held else "not heard from" * (mark is Mark.UNHEARD)
-        return Knot(mark, doing, words.at(frame).removeprefix(" at "), frame.source if frame else "")
+        return Knot(mark, doing, words.line(frame), frame.source if frame else "")
 
     def _connect(self, meetings: dict[Knot, tuple[Meeting, ...]]) -> None:
         absent: dict[Meeting, list[Knot]] = {}

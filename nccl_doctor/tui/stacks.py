@@ -9,6 +9,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.widgets import Static
 
+from ..analysis import words
 from ..survey.stack_classes import StackClass, folded
 from .look import GREY, YELLOW, frame_line, lines, marked, said
 from .pane import Pane
@@ -48,7 +49,7 @@ class Stacks(Pane):
 
     def _draw(self) -> None:
         count = len(self._session.survey.stacks.classes)
-        title = said((f"{count} distinct stack{'s' * (count != 1)}", "bold"), ("  innermost call first", GREY))
+        title = said((words.count(count, "distinct stack"), "bold"), ("  innermost call first", GREY))
         self.query_one("#classes", Static).update(title if count else said(("The evidence has no stacks.", GREY)))
         self.query_one("#pair").display = bool(count)
         self._fill({})
