@@ -3,55 +3,113 @@
 import gc
 import math
 import sys
-from contextlib import closing
-from enum import Enum
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from . import usage
 from .errors import DoctorError
 
 if TYPE_CHECKING:
     from .case import Case
     from .model import Verdict
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+__version__ = "0.1.0"  # pyproject.toml takes it from here, so that a source tree knows it too.
+
+KILL_ON = ("proven", "any")
+
+app = typer.Typer(
+    cls=usage.Group,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 
 
-class KillOn(str, Enum):
-    proven = "proven"
-    any = "any"
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"nccl-doctor {version('nccl-doctor')}")
+def _print_version(ctx: typer.Context, wanted: bool) -> None:
+    if wanted and not ctx.resilient_parsing:
+        print(f"nccl-doctor {__version__}")
         raise typer.Exit
 
 
-def _seconds(value: float | None) -> float | None:
-    if value is not None and not 0 <= value < math.inf:
-        raise typer.BadParameter("give a number of seconds, 0 or more")
-    return value
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (value := float(text)) < math.inf:
+            return value
+    raise typer.BadParameter(f"give a number of seconds, 0 or more, not {text!r}")
 
 
 def _seconds_option(help: str) -> object:
-    return typer.Option(metavar="SECONDS", help=help, callback=_seconds, show_default=False)
+    return typer.Option(metavar="SECONDS", help=help, parser=_seconds)
 
 
-@app.callback()
+def _number_option(help: str, *flags: str, metavar: str = "N", least: int = 1, most: float = math.inf) -> object:
+    def number(text: str) -> int:
+        with suppress(ValueError):
+            if least <= (value := int(text)) <= most:
+                return value
+        span = f", {least} or more" if most == math.inf else f" from {least} to {most}"
+        raise typer.BadParameter(f"give a whole number{span}, not {text!r}")
+
+    return typer.Option(*flags, metavar=metavar, help=help, parser=number)
+
+
+@app.callback(
+    epilog="""
+    # Watch a job
+    nccl-doctor run -- torchrun --nproc-per-node 8 train.py
+
+    # Diagnose a Slurm job that is stuck now, or one that left a log
+    nccl-doctor attach --job 8841
+    nccl-doctor analyze slurm-8841.out
+
+    # See a command's options and more examples
+    nccl-doctor run --help
+    """
+)
 def _options(
-    _: Annotated[
+    version: Annotated[
         bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
     ] = False,
+    install_completion: Annotated[
+        str | None,
+        typer.Option(
+            metavar="[SHELL]",
+            help="Set up Tab completion for bash, zsh or fish. Default: the shell in use.",
+            callback=usage.install_completion,
+            autocompletion=lambda: usage.SHELLS,
+        ),
+    ] = None,
+    show_completion: Annotated[
+        str | None,
+        typer.Option(
+            metavar="[SHELL]",
+            help="Print the completion script instead.",
+            callback=usage.show_completion,
+            autocompletion=lambda: usage.SHELLS,
+        ),
+    ] = None,
 ) -> None:
     """Name the rank that made a distributed training job hang, its line and the reason."""
 
 
-@app.command(context_settings={"allow_interspersed_args": False})
+@app.command(
+    cls=usage.Command,
+    context_settings={"allow_interspersed_args": False},
+    epilog=r"""
+    # Report a hang, and leave the job running
+    nccl-doctor run -- torchrun --nproc-per-node 8 train.py
+
+    # On all nodes of a Slurm job: end it a minute after a proven hang
+    nccl-doctor run --kill-after 60 --kill-on proven -- srun python train.py
+
+    # Send each verdict by mail
+    nccl-doctor run --on-verdict 'mail -s "Job stalled" "$USER"' -- \
+        torchrun --nproc-per-node 8 train.py
+    """,
+)
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The job, as you would start it.")],
     run_dir: Annotated[
@@ -66,7 +124,15 @@ def run(
         float | None,
         _seconds_option("End the job if it is still stalled this long after the verdict. Default: never."),
     ] = None,
-    kill_on: Annotated[KillOn, typer.Option(help="`proven` spares a job that may only be slow.")] = KillOn.any,
+    kill_on: Annotated[
+        str,
+        typer.Option(
+            metavar="|".join(KILL_ON),
+            help="Default: any. `proven` spares a job that may only be slow.",
+            parser=lambda value: usage.one_of(value, KILL_ON),
+            autocompletion=lambda: KILL_ON,
+        ),
+    ] = "any",
     grace: Annotated[
         float | None,
         _seconds_option("Time that the job gets to end after Ctrl-C or SIGTERM. Default: 30, or 5 if it is stalled."),
@@ -90,28 +156,40 @@ def run(
 ) -> None:
     """Run a job and diagnose it if it stalls or crashes.
 
-    Example: nccl-doctor run --kill-after 60 -- torchrun --nproc-per-node 8 train.py
+    Exits with the job's status, or 124 if it ended the job itself.
     """
     from .launch.hook import HookOptions
     from .launch.run import run as run_job
     from .launch.watchdog import Policy
 
-    policy = Policy(stall_after, kill_after, kill_on is KillOn.proven)
+    policy = Policy(stall_after, kill_after, kill_on == "proven")
     hook = HookOptions(on_verdict, on_verdict_timeout)
     raise typer.Exit(run_job(command, run_dir, policy, grace, hook, job_id, tui))
 
 
 Paths = Annotated[
     list[Path],
-    typer.Argument(metavar="PATH", help="Run directories, logs, dumps, bundles, archives, or - for stdin."),
+    typer.Argument(metavar="PATH...", help="Run directories, logs, dumps, bundles, archives, or - for stdin."),
 ]
-WorldSize = Annotated[int | None, typer.Option(metavar="N", help="The number of ranks, where the logs do not show it.")]
+WorldSize = Annotated[int | None, _number_option("The number of ranks, where the logs do not show it.")]
 AttemptNumber = Annotated[
-    int | None, typer.Option(metavar="N", help="Which of several attempts, from 1. Default: the last that failed.")
+    int | None, _number_option("Which of several attempts, from 1. Default: the last that failed.")
 ]
 
 
-@app.command()
+@app.command(
+    cls=usage.Command,
+    epilog="""
+    # A job's log and its Flight Recorder dumps
+    nccl-doctor analyze slurm-8841.out dumps/
+
+    # A watched run, as JSON and as a page
+    nccl-doctor analyze nccl-doctor-runs/slurm-8841 --json --html hang.html
+
+    # A log from a pipe
+    kubectl logs trainer-0 | nccl-doctor analyze - --world-size 16
+    """,
+)
 def analyze(
     paths: Paths,
     json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
@@ -121,9 +199,9 @@ def analyze(
     world_size: WorldSize = None,
     attempt: AttemptNumber = None,
 ) -> None:
-    """Diagnose a job from what it left behind. Exits 0 if it was healthy, 1 if not, and 2 without usable evidence.
+    """Diagnose a job from what it left behind.
 
-    Example: nccl-doctor analyze slurm-123.out dumps/
+    Exits 0 if it was healthy, 1 if not, and 2 without usable evidence.
     """
     case = _open(paths, world_size, attempt)
     if html is not None:
@@ -133,16 +211,25 @@ def analyze(
     _print(case.verdict, json)
 
 
-@app.command()
+@app.command(
+    cls=usage.Command,
+    epilog="""
+    # A watched run, which may still be going
+    nccl-doctor tui nccl-doctor-runs/slurm-8841
+
+    # A job's log and its Flight Recorder dumps
+    nccl-doctor tui slurm-8841.out dumps/
+    """,
+)
 def tui(
     paths: Paths,
     world_size: WorldSize = None,
     attempt: AttemptNumber = None,
     over_job: Annotated[bool, typer.Option("--over-job", hidden=True)] = False,
 ) -> None:
-    """Explore a stalled job, live or from what it left behind. Without a terminal, this is `analyze`.
+    """Explore a stalled job, live or from what it left behind.
 
-    Example: nccl-doctor tui nccl-doctor-runs/2026-03-02T101507
+    Without a terminal, this is `analyze`.
     """
     from .case import open_case
     from .tui import terminal
@@ -160,10 +247,19 @@ def tui(
     raise typer.Exit(screen.return_code or int(screen.session.case.verdict.kind != "healthy"))
 
 
-@app.command()
+@app.command(
+    cls=usage.Command,
+    epilog="""
+    # A watched run
+    nccl-doctor bundle nccl-doctor-runs/slurm-8841 -o hang.tar.gz
+
+    # A log, without the names of hosts, users and the project
+    nccl-doctor bundle slurm-8841.out -o hang.zip --anonymize --replace apollo
+    """,
+)
 def bundle(
     paths: Paths,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="A .tar.gz, or a .zip.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The .tar.gz or .zip to write.")],
     anonymize: Annotated[
         bool, typer.Option("--anonymize", "--anonymise", help="Replace the names of hosts and users, and IP addresses.")
     ] = False,
@@ -172,9 +268,9 @@ def bundle(
     ] = None,
     world_size: WorldSize = None,
 ) -> None:
-    """Write one archive for a bug report. `analyze` and `tui` read it, and give the same verdict.
+    """Write one archive for a bug report.
 
-    Example: nccl-doctor bundle nccl-doctor-runs/slurm-123 -o hang.tar.gz --anonymize
+    `analyze` and `tui` read it, and give the same verdict.
     """
     from . import export
     from .report.text import plain
@@ -203,23 +299,31 @@ def _open(paths: list[Path], world_size: int | None, attempt: int | None) -> "Ca
         return open_case(paths, world_size, attempt, progress)
 
 
-@app.command()
+@app.command(
+    cls=usage.Command,
+    epilog="""
+    # A Slurm job, on all its nodes
+    nccl-doctor attach --job 8841
+
+    # A job on this machine, by the pid of its torchrun
+    nccl-doctor attach --pid 4100 --json
+    """,
+)
 def attach(
     pid: Annotated[
-        int | None,
-        typer.Option("--pid", metavar="PID", help="torchrun, another launcher, or any rank, on this machine."),
+        int | None, _number_option("torchrun, another launcher, or any rank, on this machine.", "--pid", metavar="PID")
     ] = None,
     job: Annotated[str | None, typer.Option(metavar="SLURM_JOB_ID", help="A running Slurm job.")] = None,
     run_dir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where evidence goes. Default: nccl-doctor-runs/<time>.")
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
-    samples: Annotated[int, typer.Option(metavar="N", min=2, max=100, help="How often to sample each rank.")] = 4,
+    samples: Annotated[int, _number_option("How often to sample each rank. Default: 4.", least=2, most=100)] = 4,
     interval: Annotated[float, _seconds_option("Time between samples. Default: 1.")] = 1.0,
 ) -> None:
-    """Diagnose a running job that was not started under nccl-doctor, and leave it as it is. Exits as `analyze` does.
+    """Diagnose a running job that was not started under nccl-doctor.
 
-    Example: nccl-doctor attach --job 8841
+    Give --pid or --job. The job is left as it is. Exits 0 if it is healthy, 1 if not, and 2 without usable evidence.
     """
     from .launch.attach import Sampling
     from .launch.attach import attach as attach_to
@@ -229,7 +333,16 @@ def attach(
     _print(verdict, json, f"nccl-doctor tui {shown(run.path)}")
 
 
-@app.command()
+@app.command(
+    cls=usage.Command,
+    epilog="""
+    # This machine, with the job's own Python
+    nccl-doctor check --python .venv/bin/python
+
+    # Two nodes of a Slurm cluster
+    srun --nodes 2 --ntasks-per-node 1 nccl-doctor check
+    """,
+)
 def check(
     python: Annotated[
         str | None, typer.Option(metavar="PATH", help="The job's Python. Default: the first on PATH that has torch.")
@@ -238,9 +351,9 @@ def check(
         Path | None, typer.Option(metavar="DIR", help="The directory that `run` will get. Default: nccl-doctor-runs.")
     ] = None,
 ) -> None:
-    """Say whether diagnosis will work here, and how to mend what will not. Exits 0 if it will, and 1 if not.
+    """Say whether diagnosis will work here, and what to mend.
 
-    Example: srun --nodes 2 --ntasks-per-node 1 nccl-doctor check
+    Exits 0 if it will, and 1 if not.
     """
     from .launch import check as checks
 
@@ -263,7 +376,7 @@ def _print(verdict: "Verdict", json: bool, more: str = "") -> NoReturn:
 
 def main() -> None:
     try:
-        app(prog_name="nccl-doctor")
+        app(prog_name=usage.PROGRAM)
     except DoctorError as error:
         from .report.text import plain
 
