@@ -1,8 +1,11 @@
-"""What the analysis concludes. `Verdict`, as JSON, is the public verdict.json."""
+"""What the analysis concludes. `Verdict`, as JSON, is the public verdict.json.
 
-from typing import Literal
+The descriptions, and the docstrings of the classes in it, are published in docs/verdict.schema.json.
+"""
 
-from msgspec import Struct
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
 
 from .reports import Citation
 
@@ -26,73 +29,95 @@ Role = Literal["now", "diverged", "thread", "worker"]
 
 
 class Site(Struct, frozen=True):
-    rank: int
-    file: str
-    line: int
-    function: str
-    source: str = ""
-    role: Role = "now"
-    phase: str = ""
+    """A line of a culprit's or a suspect's code."""
+
+    rank: Annotated[int, Meta(description="The global rank.")]
+    file: Annotated[str, Meta(description="The path, as the rank knew it.")]
+    line: Annotated[int, Meta(description="The line's number, from 1.")]
+    function: Annotated[str, Meta(description="The function that holds the line.")]
+    source: Annotated[str, Meta(description="The line's text, if known.")] = ""
+    role: Annotated[
+        Role,
+        Meta(
+            description="`now` is the rank's innermost user frame, or where it was last seen; `diverged` is where it "
+            "went astray, if elsewhere; `thread` holds the GIL; `worker` is a loader worker."
+        ),
+    ] = "now"
+    phase: Annotated[str, Meta(description="What a framework is doing for that line, if known.")] = ""
 
 
 class Position(Struct, frozen=True):
     """Ranks that are in the same state at the same line."""
 
-    ranks: list[int]
-    role: Literal["culprit", "suspect", "other"]
-    doing: str
-    file: str | None = None
-    line: int | None = None
-    source: str = ""
-    phase: str = ""
-    """What a framework is doing for that line."""
+    ranks: Annotated[list[int], Meta(description="Global ranks.")]
+    role: Annotated[Literal["culprit", "suspect", "other"], Meta(description="Their part in the fault.")]
+    doing: Annotated[str, Meta(description="The call that they are in, or their state, for a person.")]
+    file: Annotated[str | None, Meta(description="The path of their innermost user frame, if known.")] = None
+    line: Annotated[int | None, Meta(description="That frame's line, if known.")] = None
+    source: Annotated[str, Meta(description="The line's text, if known.")] = ""
+    phase: Annotated[str, Meta(description="What a framework is doing for that line, if known.")] = ""
 
 
 class Finding(Struct, frozen=True):
     """One root of the waiting."""
 
-    kind: Kind
-    confidence: Confidence
-    summary: str
-    culprits: list[int] = []
-    suspects: list[int] = []
-    cause: Cause = "unknown"
-    why: str = ""
-    fix: str = ""
-    hosts: list[str] = []
-    """Hosts that it implicates without naming a rank."""
-    evidence: list[Citation] = []
+    kind: Annotated[Kind, Meta(description="The kind of fault.")]
+    confidence: Annotated[Confidence, Meta(description="As the verdict's, for this finding alone.")]
+    summary: Annotated[str, Meta(description="What happened, for a person.")]
+    culprits: Annotated[list[int], Meta(description="Global ranks at fault.")] = []
+    suspects: Annotated[list[int], Meta(description="Global ranks that may be at fault.")] = []
+    cause: Annotated[Cause, Meta(description="Where to look for the fault.")] = "unknown"
+    why: Annotated[str, Meta(description="The reason, for a person.")] = ""
+    fix: Annotated[str, Meta(description="What to do, for a person.")] = ""
+    hosts: Annotated[list[str], Meta(description="Hosts that it implicates without naming a rank.")] = []
+    evidence: Annotated[
+        list[Citation],
+        Meta(description="What it rests on: a log's `file` and `line`, or a dump's `file` and `entry` (a record_id)."),
+    ] = []
 
 
 class Attempt(Struct, frozen=True):
     """One of the attempts or jobs that the evidence holds."""
 
-    number: int
-    name: str
-    kind: Kind
-    summary: str
-    chosen: bool
+    number: Annotated[int, Meta(description="What --attempt takes, from 1.")]
+    name: Annotated[str, Meta(description="Where it was found, for a person.")]
+    kind: Annotated[Kind, Meta(description="The kind of its own verdict.")]
+    summary: Annotated[str, Meta(description="The summary of its own verdict.")]
+    chosen: Annotated[bool, Meta(description="Whether this verdict is about it.")]
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
-    schema: int = 1
-    kind: Kind
-    confidence: Confidence
-    summary: str
-    culprits: list[int] = []
-    suspects: list[int] = []
-    hosts: list[str] = []
-    cause: Cause = "unknown"
-    sites: list[Site] = []
-    why: str = ""
-    fix: str = ""
-    positions: list[Position] = []
-    findings: list[Finding] = []
-    notes: list[str] = []
-    attempts: list[Attempt] = []
-    """Empty unless there are several."""
-    warnings: list[str] = []
-    """Faults that did not stop the job."""
+    """What nccl-doctor concludes about a job. Later releases may add fields, here and in any object within."""
+
+    schema: Annotated[int, Meta(description="The version of this format.")] = 1
+    kind: Annotated[Kind, Meta(description="The kind of fault, or `healthy`. With several findings, the main one's.")]
+    confidence: Annotated[
+        Confidence,
+        Meta(
+            description="`proven` is a closed circle of waiting, a mismatch or a dead member, unchanged over two "
+            "samples or ended by an error. It is about the hang: a proven one may have suspects only."
+        ),
+    ]
+    summary: Annotated[str, Meta(description="What happened, for a person. Its wording may change.")]
+    culprits: Annotated[list[int], Meta(description="Global ranks at fault, over all findings.")] = []
+    suspects: Annotated[
+        list[int], Meta(description="Global ranks that may be at fault, where the evidence does not decide.")
+    ] = []
+    hosts: Annotated[
+        list[str],
+        Meta(description="The culprits' hosts or, with no culprit, the suspects'; and any implicated without a rank."),
+    ] = []
+    cause: Annotated[Cause, Meta(description="Where to look for the fault.")] = "unknown"
+    sites: Annotated[list[Site], Meta(description="Where each culprit and suspect stands, and where it diverged.")] = []
+    why: Annotated[str, Meta(description="The reason, for a person. Its wording may change.")] = ""
+    fix: Annotated[str, Meta(description="What to do, for a person. Its wording may change.")] = ""
+    positions: Annotated[list[Position], Meta(description="All ranks, merged by what they are doing and where.")] = []
+    findings: Annotated[list[Finding], Meta(description="Each root of the waiting.")] = []
+    notes: Annotated[
+        list[str], Meta(description="What the evidence lacks, what was assumed, and which files were skipped.")
+    ] = []
+    attempts: Annotated[list[Attempt], Meta(description="Empty unless the evidence holds several.")] = []
+    warnings: Annotated[list[str], Meta(description="Faults that did not stop the job.")] = []
 
 
 class Assessment(Struct, frozen=True):
