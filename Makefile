@@ -2,8 +2,11 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
+TORCHES := $(VENV)/torches
+CONDA ?= micromamba
+ROUNDS ?= 20
 
-.PHONY: demo test test-cluster test-frameworks lint bench screenshot clean
+.PHONY: demo test test-cluster test-frameworks test-versions soak lint bench screenshot clean
 
 # Exit status 124 means that nccl-doctor ended the job, which is what the demo is meant to show.
 demo: $(READY)
@@ -24,6 +27,14 @@ test-frameworks: $(VENV)/frameworks
 	tests/cluster/slurm-lab install
 	$(BIN)/pytest -n 2 tests/frameworks $(ARGS)
 
+# Needs micromamba, or CONDA=conda. Each torch comes from conda-forge, under a Python other than the tool's.
+test-versions: $(READY) $(TORCHES)/2.1 $(TORCHES)/2.4 $(TORCHES)/newest
+	$(BIN)/pytest -n 3 tests/versions $(ARGS)
+
+# ROUNDS=1 is a quick look.
+soak: $(READY)
+	SOAK_ROUNDS=$(ROUNDS) $(BIN)/pytest -n 6 tests/soak $(ARGS)
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -34,6 +45,8 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python -m compileall -q nccl_doctor
 	$(BIN)/python -m benchmarks.probe_cost
+	$(BIN)/python -m benchmarks.start_up
+	$(BIN)/python -m benchmarks.footprint
 	$(BIN)/python -m benchmarks.time_to_verdict
 	$(BIN)/python -m benchmarks.analysis_scale
 	$(BIN)/python -m benchmarks.text
@@ -65,6 +78,13 @@ $(VENV)/frameworks: $(VENV)/deepspeed
 	$(PYTHON) -m venv $(VENV)/jax
 	$(VENV)/jax/bin/pip install --quiet jax==0.10.2 jaxlib==0.10.2
 	touch $@
+
+$(TORCHES)/2.1: PACKAGES := python=3.10 'pytorch=2.1=cpu*' 'numpy<2'
+$(TORCHES)/2.4: PACKAGES := python=3.9 'pytorch=2.4=cpu*' numpy
+$(TORCHES)/newest: PACKAGES := 'pytorch[version=">=2.14",build=cpu*]' 'python>=3.13' numpy
+$(TORCHES)/%: | $(READY)
+	$(CONDA) create --yes --quiet --prefix $(abspath $@) --override-channels --channel conda-forge $(PACKAGES) \
+		|| { rm -rf $@; exit 1; }
 
 clean:
 	rm -rf $(VENV) nccl-doctor-runs

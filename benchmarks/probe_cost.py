@@ -1,36 +1,109 @@
-"""What the probe adds to the cheapest call there is: a one-rank gloo all_reduce of 4 floats."""
+"""What the probe adds to the cheapest call there is, and to a step of DDP, beside TORCH_DISTRIBUTED_DEBUG=DETAIL.
 
+The three jobs live side by side and take short turns, so that the machine's slow moments fall on all alike.
+"""
+
+import math
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
-PAIRS = 5
-JOB = """
-import time, torch, torch.distributed as dist
+START = """
+import sys, time, torch, torch.distributed as dist
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-tensor = torch.ones(4)
-def seconds_per_call(calls=5000):
-    start = time.perf_counter()
-    for _ in range(calls):
-        dist.all_reduce(tensor)
-    return (time.perf_counter() - start) / calls
-print(sorted(seconds_per_call() for _ in range(5))[2])
+"""
+TURNS = """
+for line in sys.stdin:
+    began = time.perf_counter()
+    for _ in range(int(line)):
+        once()
+    print((time.perf_counter() - began) / int(line), flush=True)
 dist.destroy_process_group()
 """
+ALL_REDUCE = """
+tensor = torch.ones(4)
+def once():
+    dist.all_reduce(tensor)
+"""
+DDP = """
+layers = [torch.nn.Linear(512, 512) for _ in range(8)]
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
+optimizer, batch = torch.optim.SGD(model.parameters(), lr=1e-6), torch.ones({rows}, 512)
+def once():
+    optimizer.zero_grad()
+    model(batch).mean().backward()
+    optimizer.step()
+"""
+SHORTEST_STEP = 0.05
 
 
-def measure(prefix: list[str]) -> float:
-    return float(subprocess.run([*prefix, sys.executable, "-c", JOB], capture_output=True, check=True).stdout)
+class Times(NamedTuple):
+    bare: float
+    watched: float
+    detail: float
+
+
+def turns(body: str, repeats: int, count: int) -> list[Times]:
+    """Seconds per `once()` in each of `count` turns of new processes."""
+    job = [sys.executable, "-c", START + body + TURNS]
+    with ExitStack() as stack:
+        doctor = [
+            sys.executable,
+            "-m",
+            "nccl_doctor",
+            "run",
+            "--run-dir",
+            stack.enter_context(tempfile.TemporaryDirectory()),
+        ]
+        ways = [(job, {}), ([*doctor, "--", *job], {}), (job, {"TORCH_DISTRIBUTED_DEBUG": "DETAIL"})]
+        jobs = [
+            stack.enter_context(
+                subprocess.Popen(
+                    command, env=os.environ | extra, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+                )
+            )
+            for command, extra in ways
+        ]
+
+        def turn(at: int) -> float:
+            process = jobs[at]
+            assert process.stdin is not None and process.stdout is not None
+            with suppress(BrokenPipeError):
+                os.write(process.stdin.fileno(), b"%d\n" % repeats)
+            answer = process.stdout.readline()
+            return float(answer) if answer or at != 2 else math.nan  # DETAIL may crash in DDP's constructor.
+
+        found = []
+        for number in range(-3, count):  # The first three warm up.
+            times = {at % 3: turn(at % 3) for at in range(number, number + 3)}
+            found += [Times(times[0], times[1], times[2])] * (number >= 0)
+        return found
+
+
+def ratios(body: str, repeats: int, count: int, starts: int) -> tuple[float, str]:
+    """The bare time, and the other two as medians of their ratios to it."""
+    runs = [turns(body, repeats, count) for _ in range(starts)]
+    watched = sorted(statistics.median(t.watched / t.bare for t in run) for run in runs)
+    detail = statistics.median(t.detail / t.bare for run in runs for t in run)
+    text = (
+        f"watched {statistics.median(watched):.3f} times ({watched[0]:.3f} to {watched[-1]:.3f} over {starts} starts), "
+        + ("DETAIL crashes" if math.isnan(detail) else f"DETAIL {detail:.3f} times")
+    )
+    return statistics.median(t.bare for run in runs for t in run), text
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as directory:
-        doctor = [sys.executable, "-m", "nccl_doctor", "run", "--run-dir", directory, "--"]
-        pairs = [(measure([]), measure(doctor)) for _ in range(PAIRS)]
-    bare, watched = (statistics.median(column) * 1e6 for column in zip(*pairs, strict=True))
-    ratio = statistics.median(with_probe / without for without, with_probe in pairs)
-    print(f"all_reduce: {bare:.0f} us bare, {watched:.0f} us watched, {ratio:.2f} times (median of {PAIRS} pairs)")
+    bare, text = ratios(ALL_REDUCE, 500, 30, 5)
+    print(f"all_reduce of 4 floats: {bare * 1e6:.0f} us bare; {text}", flush=True)
+    rows = 256
+    while (step := min(t.bare for t in turns(DDP.format(rows=rows), 1, 30))) < SHORTEST_STEP:
+        rows = int(rows * 1.05 * SHORTEST_STEP / step)
+    bare, text = ratios(DDP.format(rows=rows), 1, 80, 5)
+    print(f"DDP step: {bare * 1e3:.0f} ms bare; {text}")
 
 
 if __name__ == "__main__":

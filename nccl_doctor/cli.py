@@ -273,7 +273,7 @@ def bundle(
     `analyze` and `tui` read it, and give the same verdict.
     """
     from . import export
-    from .report.text import plain
+    from .model.text import plain
 
     target = export.checked(output, paths, export.BUNDLES)
     gathered = _open(paths, world_size, None).gathered
@@ -378,7 +378,7 @@ def main() -> None:
     try:
         app(prog_name=usage.PROGRAM)
     except DoctorError as error:
-        from .report.text import plain
+        from .model.text import plain
 
         print(f"nccl-doctor: {plain(str(error))}", file=sys.stderr)
         sys.exit(error.status)

@@ -14,7 +14,7 @@ from .errors import DoctorError
 from .model import Arguments, Citation, Outcome, SilentNode
 from .runfiles import RunDir
 
-FORMAT = 2
+FORMAT = 3
 
 T = TypeVar("T")
 
@@ -85,6 +85,9 @@ class Heartbeat(Struct, frozen=True):
     """The size of nccl-warnings.log."""
     has_launcher: bool = False
     closed: bool = False
+    pids: list[int] = []
+    """Of `members`."""
+    slurm_node: str = ""
 
 
 # A snapshot is stored evidence, so a new field needs a default and a new FORMAT. Numbers in records refer to
@@ -250,6 +253,8 @@ class StoredProcess(Struct, omit_defaults=True):
     unreached: list[str] = []
     """Addresses that leave its bytes unacknowledged."""
     workers: "list[StoredProcess]" = []
+    version: str = ""
+    gaps: list[str] = []
 
 
 class Snapshot(Struct):

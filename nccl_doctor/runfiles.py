@@ -85,12 +85,17 @@ def pace(nodes: int, alert: bool) -> Pace:
 
 def private(path: str, flags: int) -> int:
     """An opener for files that only their owner may read."""
-    return os.open(path, flags, 0o600)
+    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
 
 
 def replace(path: Path, data: bytes, writer: str = "") -> None:
     """`writer` tells temporary files apart, for a file that passes from one launcher to another."""
     temporary = path.with_name(f".{path.name}{writer}.new")
-    with open(temporary, "wb", opener=private) as file:
+    try:
+        file = open(temporary, "xb", opener=private)  # noqa: SIM115
+    except FileExistsError:  # Whatever lies there is not written through.
+        temporary.unlink()
+        file = open(temporary, "xb", opener=private)  # noqa: SIM115
+    with file:
         file.write(data)
     temporary.replace(path)

@@ -12,15 +12,15 @@ FIXED = "--fixed" in sys.argv
 
 # What mpirun and srun give in place of torchrun's variables.
 _VARIABLES = (
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
-    ("SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"),
+    {"RANK": "OMPI_COMM_WORLD_RANK", "WORLD_SIZE": "OMPI_COMM_WORLD_SIZE", "LOCAL_RANK": "OMPI_COMM_WORLD_LOCAL_RANK"},
+    {"RANK": "SLURM_PROCID", "WORLD_SIZE": "SLURM_NTASKS", "LOCAL_RANK": "SLURM_LOCALID"},
 )
 
 
 def start(**options) -> tuple[int, torch.device]:
     """Join the world, and return this process's rank and device."""
     for launcher in _VARIABLES:
-        for ours, theirs in zip(("RANK", "WORLD_SIZE", "LOCAL_RANK"), launcher, strict=True):
+        for ours, theirs in launcher.items():
             if theirs in os.environ:
                 os.environ.setdefault(ours, os.environ[theirs])
     on_gpus = torch.cuda.device_count() >= int(os.environ["WORLD_SIZE"])

@@ -20,14 +20,19 @@ NO_PTRACE = [sys.executable, str(Path(__file__).with_name("no_ptrace.py"))]
 LIMIT = 150  # Only reached when a test has already failed.
 
 
-def torchrun(ranks, script, *options):
+def torchrun(ranks, script, *options, python=sys.executable):
     launch = ["--nproc-per-node", str(ranks), "--standalone", "--local-addr", "127.0.0.1", *options]
-    return [sys.executable, "-m", "torch.distributed.run", *launch, str(script)]
+    return [python, "-m", "torch.distributed.run", *launch, str(script)]
 
 
-def forked(ranks, script, *arguments):
+def forked(ranks, script, *arguments, python=sys.executable):
     """Ranks forked from one parent, which spares each of them the import of torch."""
-    return [sys.executable, str(Path(__file__).with_name("fork_ranks.py")), str(ranks), str(script), *arguments]
+    return [python, str(Path(__file__).with_name("fork_ranks.py")), str(ranks), str(script), *arguments]
+
+
+def tampered(statement):
+    """A `prefix` that runs this statement in the launcher first."""
+    return [sys.executable, "-c", f"{statement}; import sys, nccl_doctor.cli as c; del sys.argv[1:4]; c.main()"]
 
 
 def write_script(directory, body, imports="from common import finish, pause, start"):

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from .expectations import expected, ranks_in
 from .harness import DOCTOR, NO_PTRACE, SCENARIOS, forked, torchrun, write_script
-from .test_scenarios import expected, ranks_in
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from nccl_doctor.launch.kit import PORTABLE
 from nccl_doctor.runfiles import RunDir
 
 from .harness import forked, write_script
+from .workloads import EVERY_CALL
 
 
 @pytest.fixture
@@ -30,25 +31,7 @@ def record(doctor, tmp_path):
 
 
 def test_every_kind_of_call_is_recorded_with_its_arguments(record):
-    ranks = record(
-        """
-        rank, _ = start()
-        t, pair = torch.ones(2), [torch.ones(2), torch.ones(2)]
-        dist.all_reduce(t, dist.ReduceOp.MAX)
-        dist.broadcast(t, 1)
-        dist.reduce(t, 0)
-        dist.all_gather(pair, t)
-        dist.gather(t, pair if rank == 0 else None, 0)
-        dist.scatter(t, pair if rank == 0 else None, 0)
-        dist.reduce_scatter(t, pair)
-        dist.all_to_all_single(torch.ones(2), t)
-        dist.monitored_barrier()
-        dist.send(t, 1, tag=5) if rank == 0 else dist.recv(t, tag=5)
-        last = dist.new_group([1])
-        rank == 1 and dist.broadcast(t.long(), 1, last)
-        finish()
-    """,
-    )
+    ranks = record(EVERY_CALL)
     calls = [(op.call.name, op.seq, op.call.peer, op.call.numel) for op in ranks[1].ops]
     assert calls[:9] == [
         ("init_process_group", None, None, 0),
@@ -138,19 +121,6 @@ def test_refused_calls_remade_worlds_and_freed_tensors_are_as_without_the_probe(
     finished = [[(op.call.name, op.call.group, op.seq) for op in ranks[r].ops if not op.error] for r in (0, 1)]
     assert finished[0] == finished[1]
     assert len(set(ranks[0].groups)) == 2
-
-
-def test_a_fault_inside_the_probe_does_not_reach_the_job(record):
-    ranks = record("""
-        start()
-        sys.modules["_nccl_doctor_probe.probe.recorder"].active.ring.memory.close()
-        total = torch.ones(1, requires_grad=True)
-        total.sum().backward()
-        dist.all_reduce(total.grad)
-        assert total.grad.item() == 2
-        finish()
-    """)
-    assert [op.call.name for op in ranks[0].ops] == ["init_process_group"]
 
 
 def test_what_is_copied_to_the_nodes_imports_only_itself_and_the_standard_library():

@@ -41,7 +41,7 @@ def stub_path(tmp_path_factory):
 @pytest.fixture
 def diagnose(doctor, tmp_path, stub_path):
     def run(ranks, body, *flags):
-        script = write_script(tmp_path, body, imports="from stub import block_on_device, join")
+        script = write_script(tmp_path, body, imports="from stub import block_on_device, cuda, join, report")
         job = doctor(forked(ranks, script), "--kill-after", "0", *flags, env={"PYTHONPATH": stub_path})
         assert job.wait() == 124, job.stderr
         verdict = job.verdict
@@ -92,3 +92,70 @@ def test_batches_pair_off_in_order_whatever_their_tags(diagnose):
         block_on_device(finished=3)
     """
     assert diagnose(2, body, "--stall-after", "3")[:3] == ("missing-rank", "likely", [0])
+
+
+def test_a_device_stall_shows_while_the_ranks_are_inside_a_barrier(diagnose):
+    body = """
+        rank = join()
+        for step in range(5):
+            dist.all_reduce(torch.ones(4))
+        report(enqueued=6, completed=4 if rank == 1 else 5)
+        dist.barrier()
+    """
+    assert diagnose(3, body, "--stall-after", "3")[:3] == ("device-stall", "likely", [1])
+
+
+def test_a_status_that_has_stuck_behind_a_slow_rank_is_no_device_stall(diagnose):
+    body = """
+        rank = join()
+        for step in range(4 if rank == 3 else 5):
+            dist.all_reduce(torch.ones(4))
+        block_on_device(finished=3 if rank == 0 else 4)
+    """
+    assert diagnose(4, body, "--stall-after", "3")[:3] == ("missing-rank", "likely", [3])
+
+
+def test_calls_that_a_graph_replays_on_some_ranks_prove_no_mismatch(diagnose):
+    body = """
+        rank = join()
+        dist.all_reduce(torch.ones(4))
+        if rank == 0:  # It warms up on a new shape and captures that, while its peers replay theirs.
+            dist.all_reduce(torch.ones(8))
+            cuda["is_capturing"] = True
+            dist.all_reduce(torch.ones(8))
+            cuda["is_capturing"] = False
+        dist.broadcast(torch.ones(1), 1)
+        block_on_device(finished=1)
+    """
+    assert diagnose(3, body, "--stall-after", "3")[:3] == ("inconclusive", "unknown", [])
+
+
+@pytest.mark.parametrize(("stream", "expected"), [("0", ("proven", [2])), ("id(group)", ("unknown", []))])
+def test_groups_in_another_order_are_a_deadlock_only_on_one_stream(diagnose, stream, expected):
+    body = f"""
+        rank = join()
+        groups = [dist.new_group(), dist.new_group()]
+        for step in range(4):
+            for group in groups[::-1] if (rank, step) == (2, 3) else groups:
+                cuda["stream"] = {stream}
+                dist.all_reduce(torch.ones(4), group=group)
+        time.sleep(1000)
+    """
+    assert diagnose(3, body, "--stall-after", "3")[:3] == ("group-order", *expected)
+
+
+def test_the_status_is_not_read_while_a_communicator_may_be_in_the_making(doctor, tmp_path, stub_path):
+    body = """
+        import threading
+        join()
+        recorder = sys.modules["_nccl_doctor_probe.probe.recorder"].active
+        threading.Thread(target=dist.barrier, daemon=True).start()
+        while recorder.ring.calls < 2:
+            time.sleep(0.05)
+        reads = []
+        torch._C._distributed_c10d._dump_nccl_trace_json = lambda *_: reads.append(1)
+        sys.modules["_nccl_doctor_probe.probe.poller"].Poller(recorder)._publish(2)
+        os._exit(len(reads))
+    """
+    script = write_script(tmp_path, body, imports="from stub import join")
+    assert doctor(forked(1, script), env={"PYTHONPATH": stub_path}).wait() == 0

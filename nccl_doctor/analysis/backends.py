@@ -112,6 +112,7 @@ def sides(ops: dict[int, Op]) -> list[dict[int, Op]]:
     calls = {key: next(iter(side.values())).call for key, side in found.items()}
     for key, call in list(calls.items()) if len(calls) > 1 else ():
         is_partial = not call.name or (call.dtype is None and "barrier" not in call.name) or call.numel is None
+        is_partial = is_partial or ("reduce" in call.name and call.reduce_op is None)
         fitting = [k for k, other in calls.items() if k != key and may_be(call, other)] if is_partial else []
         if fitting:
             del calls[key]

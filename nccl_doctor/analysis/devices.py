@@ -16,7 +16,7 @@ def device_stalls(graph: Graph, durations: Durations, excused: set[int]) -> list
         # A device that stops inside a ring also holds up the neighbour that it should pass data to.
         sure = len(meeting.waiting) == 1 and not meeting.group.guessed and _peers_finished(graph, meeting)
         for rank in meeting.waiting.keys() - excused:
-            (stalled if sure else doubted).setdefault(rank, meeting)
+            (stalled if sure and not _may_be_stale(graph, rank) else doubted).setdefault(rank, meeting)
     if stalled:
         return [_root(graph, durations, stalled, True)]
     return [_root(graph, durations, doubted, False)] if doubted and not graph.job.watched and not excused else []
@@ -42,6 +42,11 @@ def _root(graph: Graph, durations: Durations, stalled: dict[int, Meeting], sure:
         f"Check the GPUs of {hosts} (nvidia-smi -q, Xid lines in dmesg). If they are sound, suspect a kernel.",
     )
     return Root(finding, meetings, paused, durations.patience(meetings) - paused)
+
+
+def _may_be_stale(graph: Graph, rank: int) -> bool:
+    """Torch's watchdog keeps the status, and can get stuck behind a later operation that hangs for another reason."""
+    return graph.job.watched and any(rank in m.ops and (m.free or m.mismatched) for m in graph.meetings.values())
 
 
 def _is_left_behind(graph: Graph, meeting: Meeting) -> bool:

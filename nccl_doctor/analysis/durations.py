@@ -36,7 +36,9 @@ class Durations:
         until = op.ended_at if op.state is State.FAILED else standing.time if standing.fate is Fate.VICTIM else None
         if until is not None and op.called_at is not None:
             return until - op.called_at
-        return self.quiet(rank, {op.call.thread})
+        # A process with very many threads has no mark for some. They have waited at least since any moved.
+        known = self._graph.processes[rank].quiet
+        return self.quiet(rank, {op.call.thread} if op.call.thread in known else set(known))
 
     def longest(self, meeting: Meeting) -> float:
         """The longest wait of a rank that could go on if this operation finished."""

@@ -27,6 +27,8 @@ def lost_nodes(graph: Graph, durations: Durations) -> list[Root]:
     waiters = {rank for meeting in meetings for rank in meeting.waiting}
     is_gone = any(failures.is_closed_connection(graph.standings[rank].error) for rank in waiters)
     is_gone = is_gone and durations.timeout is None
+    if not is_gone and any(node.is_running for node in nodes):
+        return []
     cancelled = all(graph.fate(rank) is Fate.ENDED for rank in waiters) and not graph.job.outcome.stalled
     if cancelled or (is_gone and graph.job.outcome.state == "interrupted"):
         return []
@@ -98,7 +100,10 @@ def out_of_sight(graph: Graph, durations: Durations) -> list[Root]:
     op = next(iter(meeting.waiting.values())).op
     errors = [error for rank in meeting.waiting if (error := graph.standings[rank].error) is not None]
     silent = [node.host for node in graph.job.silent_nodes]
-    if silent:
+    if running := [node.host for node in graph.job.silent_nodes if node.is_running]:
+        reason = f"The ranks on {name_hosts(running)} are running, but their agent does not answer."
+        fix = "Check there whether the file system that holds the run directory hangs. It may hold up a rank too."
+    elif silent:
         reason = f"The agent on {name_hosts(silent)} does not answer, which need not be the cause."
         fix = "Look at those nodes, and at the file system that holds the run directory."
     elif graph.job.outcome.peer:

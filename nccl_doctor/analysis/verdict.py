@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from ..model import NOTICEABLE, Assessment, Attempt, Finding, Job, Kind, Verdict, name_ranks
-from . import deaths, disagreements, nodes, phases, postmortem, setup, unexplained, words
+from . import deaths, disagreements, gaps, nodes, phases, postmortem, setup, unexplained, words
 from .absences import absences
 from .citations import cited
 from .devices import device_stalls
@@ -99,6 +99,10 @@ def _from_logs(graph: Graph) -> Verdict:
 
 def _roots(graph: Graph) -> list[Root]:
     durations = Durations(graph)
+    return [gaps.tempered(graph, durations, root) for root in _roots_on_record(graph, durations)]
+
+
+def _roots_on_record(graph: Graph, durations: Durations) -> list[Root]:
     crashed = deaths.crashed_ranks(graph, durations)
     if wrong := setup.miscounted(graph, durations) or setup.gathering(graph):
         return wrong
@@ -145,6 +149,7 @@ def _verdict(graph: Graph, due: list[Root], slow: list[Root]) -> Verdict:
     hosts.update(host for finding in findings for host in finding.hosts)
     distinct = {(site.rank, site.file, site.line): site for site in reversed(found)}
     notes = [words.sentence(f"{words.verb(also, 'is', 'are')} absent too, but may only be slow")] if also else []
+    lacked = [note for note in gaps.notes(graph.job) if note not in main.why]
     return Verdict(
         kind=main.kind,
         confidence=main.confidence,
@@ -158,7 +163,7 @@ def _verdict(graph: Graph, due: list[Root], slow: list[Root]) -> Verdict:
         fix=main.fix,
         positions=positions(graph, culprits, suspects),
         findings=findings,
-        notes=[*notes, *_hidden_note(graph, findings), *graph.job.notes],
+        notes=[*notes, *_hidden_note(graph, findings), *lacked, *graph.job.notes],
     )
 
 
@@ -191,7 +196,7 @@ def _nothing_found(graph: Graph) -> Verdict:
         left = [rank for rank, standing in graph.standings.items() if standing.fate is Fate.ALIVE]
         notes += [words.sentence(f"{name_ranks(job.hidden)} could not be seen from here")] if job.hidden else []
         notes += [words.sentence(f"{name_ranks(left)} outlived the command")] if left else []
-        warnings = disagreements.warnings(graph)
+        warnings = [] if gaps.miscounts(job) else disagreements.warnings(graph)
         summary = "The job finished, but its ranks' calls disagreed." if warnings else "Healthy: the job finished."
         return Verdict(kind="healthy", confidence="likely", summary=summary, notes=notes, warnings=warnings)
     said = {
@@ -209,5 +214,5 @@ def _nothing_found(graph: Graph) -> Verdict:
         summary=summary,
         why=words.sentence(why) if why else "",
         positions=positions(graph, set(), set()),
-        notes=notes,
+        notes=[*gaps.notes(job), *notes],
     )

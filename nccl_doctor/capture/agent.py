@@ -32,16 +32,19 @@ TICK = 0.2
 LINGER = 10.0  # How long an agent with no launcher beside it outlives the last rank.
 MAX_LOGGED_FAULTS = 20
 MAX_SPY_TRIALS = 3
+MAX_BYSTANDERS = 128
 # After a `kill`, the job's own launcher has the first turn.
 ENDING = ((2.0, signal.SIGTERM), (0.0, signal.SIGCONT), (4.0, signal.SIGKILL))
 
 
 class Agent:
-    def __init__(self, run: RunDir, local: Path, launcher: int | None) -> None:
+    def __init__(self, run: RunDir, local: Path, launcher: int | None, wakeup: int) -> None:
+        """`wakeup` becomes readable at any signal."""
         settings = json.loads((run.probe / SETTINGS).read_bytes())
         self._run = run
         self._id = settings["run"]
         self._local = local
+        self._wakeup = wakeup
         self._host = os.uname().nodename
         self._node = _own_directory(run, local, self._host)
         self._launcher = None if launcher is None else ExitWatch(launcher)
@@ -66,7 +69,7 @@ class Agent:
             while self._step():
                 pass
             with contextlib.suppress(OSError):
-                self._logs.collect(os.listdir(self._local), last=True)
+                self._logs.collect(last=True)
             if self._closing == "kill":
                 self._end_ranks()
         finally:
@@ -86,7 +89,7 @@ class Agent:
             if time.monotonic() - self._polled_at >= self._pace().poll:
                 self._polled_at = time.monotonic()
                 self._serve()
-                self._logs.collect(os.listdir(self._local))
+                self._logs.collect()
             if needed and not self._closing:
                 self._try_spy()
                 self._find_unprobed()
@@ -130,7 +133,10 @@ class Agent:
         for process in self._processes.values():
             if process.exit.pidfd is not None:
                 poll.register(process.exit.pidfd, select.POLLIN)
-        poll.poll(min(seconds, TICK) * 1000)
+        poll.register(self._wakeup, select.POLLIN)
+        if any(descriptor == self._wakeup for descriptor, _ in poll.poll(min(seconds, TICK) * 1000)):
+            os.read(self._wakeup, 4096)
+            self._polled_at = -float("inf")
         for process in self._processes.values():
             process.tick()
         with contextlib.suppress(OSError):
@@ -138,6 +144,7 @@ class Agent:
                 if name.endswith(layout.JOURNAL) and name not in self._processes:
                     self._processes[name] = process = Probed(self._local / name)
                     process.tick()
+        self._forget_bystanders()
         alive = [process for process in self._processes.values() if process.join and process.alive]
         if all(process.exit.state == "T" for process in alive):  # Suspended as a whole, so nobody waits.
             for process in alive:
@@ -147,6 +154,12 @@ class Agent:
         if (is_due or self._summary() != self._said) and self._is_saved():
             with contextlib.suppress(OSError):
                 self._beat()
+
+    def _forget_bystanders(self) -> None:
+        """A job may start any number of short-lived processes that import torch."""
+        gone = [name for name, p in self._processes.items() if not (p.alive or p.join or p.has_crashed)]
+        for name in gone[:-MAX_BYSTANDERS]:
+            self._processes.pop(name).remove_files()
 
     def _pace(self) -> runfiles.Pace:
         processes = self._processes.values()
@@ -179,6 +192,7 @@ class Agent:
             "addresses": sockets.addresses(),
             "has_launcher": self._launcher is not None and self._launcher.ended is None,
             "closed": closed,
+            "slurm_node": os.environ.get("SLURMD_NODENAME", ""),
         }
         write(self._node.heartbeat, beat)
 
@@ -250,13 +264,17 @@ def write(path: Path, value: object) -> None:
 
 def main() -> None:
     """Arguments: the run directory, the node-local directory and, on a launcher's node, its pid."""
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, lambda *_: None)  # Slurm signals every process of a step. The agent must see them end.
+    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    os.write(writable, b"\0")  # A request may be waiting already.
+    # Slurm signals every process of a step, and the agent must see them end. The launcher wakes it with SIGURG.
+    for name in ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU", "URG"):
+        signal.signal(getattr(signal, f"SIG{name}"), lambda *_: None)
     run, local, *launcher = sys.argv[1:]
     with contextlib.suppress(OSError):
         sweep(Path(local))
     try:
-        Agent(RunDir(Path(run)), Path(local), int(launcher[0]) if launcher else None).run()
+        Agent(RunDir(Path(run)), Path(local), int(launcher[0]) if launcher else None, readable).run()
     finally:
         shutil.rmtree(local, ignore_errors=True)
     os._exit(0)  # A sampling thread may be stuck on a process in D state.

@@ -47,6 +47,13 @@ class ExitWatch:
             os.close(self.pidfd)
             self.pidfd = None
 
+    def wait(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        self.poll()
+        while self.ended is None and time.monotonic() < until:
+            time.sleep(0.005)
+            self.poll()
+
     def signal(self, number: int) -> None:
         self.poll()  # So that a pid which has come round again is left alone.
         if self.ended is None:

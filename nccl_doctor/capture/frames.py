@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ..masking import masked
 from ..probe.origins import FORKED_AT, RUNTIME, origin
 from ..sources import Sources
 
@@ -45,9 +46,9 @@ class FrameTable:
     def _describe(self, file: str, line: int, function: str, interpreter: Interpreter) -> tuple[Any, ...]:
         """A `rundir.StoredFrame`."""
         whose = origin(file, interpreter.stdlib, interpreter.runtime_dirs)
-        sources, text = self._sources, self._sources.text(file, line)
+        sources, text = self._sources, masked(self._sources.text(file, line))
         if whose == RUNTIME:
             return file, line, function, whose, text, None
         loops = sources.loops(file, line)
-        loop = sources.text(file, loops[-1]) if loops else ""
+        loop = masked(sources.text(file, loops[-1])) if loops else ""
         return file, line, function, whose, text, loops, loop, sources.handler(file, line)

@@ -21,6 +21,7 @@ def summary(processes: Collection[Probed]) -> dict[str, Any]:
         "alive": len(alive),
         "probed": len(processes),
         "members": [p.join["rank"] for p in alive if p.join and p.join["rank"] >= 0 and not p.is_over],
+        "pids": [process.pid for process in alive if not process.is_over],
         "size": max((p.join["size"] for p in alive if p.join), default=0),
         "under_way": any(process.is_under_way for process in alive),
         "timeout": min((process.timeout for process in alive if process.timeout), default=None),

@@ -9,6 +9,7 @@ import stat
 import time
 from collections.abc import Iterable
 
+from ..masking import masked_log
 from . import procs
 
 HEAD, TAIL = 1 << 20, 8 << 20
@@ -43,7 +44,7 @@ def dumps_of(pid: int, environment: dict[str, str], rank: str, age: float) -> di
 
 
 def read(files: Iterable[tuple[str, str]], whole: bool) -> dict[str, bytes]:
-    """Of a long log, the start and the end."""
+    """Dumps are read `whole`. Of a long log, the start and the end."""
     found = {}
     for name, path in files:
         with contextlib.suppress(OSError), open(path, "rb") as file:
@@ -53,7 +54,7 @@ def read(files: Iterable[tuple[str, str]], whole: bool) -> dict[str, bytes]:
             else:
                 head, tail = file.read(HEAD), os.pread(file.fileno(), TAIL, size - TAIL)
                 found[name] = head[: head.rfind(b"\n") + 1] + tail[tail.find(b"\n") + 1 :]
-    return {name: data for name, data in found.items() if data}
+    return {name: data if whole else masked_log(data) for name, data in found.items() if data}
 
 
 def _is_file(path: str) -> bool:

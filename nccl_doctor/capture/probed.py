@@ -40,7 +40,8 @@ class Probed:
         self.polled = 0.0
         self.marks: dict[int, int] = {}
         self.quiet: dict[int, float] = {}
-        self._offset = 0
+        self.version = ""
+        self._gaps = self._offset = 0
         self._completed: list[Any] = []
         self._completions = 0
         self._ticked = time.monotonic()
@@ -69,6 +70,10 @@ class Probed:
         polled: float = self.polled or self.status.get("polled", 0.0)
         return (self.exit.ended or time.monotonic()) - polled < FRESH
 
+    @property
+    def gaps(self) -> list[str]:
+        return [name for bit, name in enumerate(layout.GAPS) if self._gaps >> bit & 1]
+
     def tick(self) -> None:
         if not self.alive:
             return
@@ -84,6 +89,11 @@ class Probed:
         }
         self.marks = marks
 
+    def remove_files(self) -> None:
+        for suffix in (layout.JOURNAL, layout.RING, layout.STATUS, layout.HELD):
+            with contextlib.suppress(OSError):
+                self.stem.with_suffix(suffix).unlink()
+
     def read_calls(self) -> list[RawCall]:
         """The ring and what was kept beside it, oldest first."""
         data = self._read_ring(layout.RING_AT, layout.TRAIL_AT - layout.RING_AT)
@@ -94,11 +104,7 @@ class Probed:
         self._read_journal()
         # Pinned records come last in the file, so they replace older copies of themselves.
         rows = {row[0]: row for row in layout.RECORD.iter_unpack(data) if row[0]}
-        return [
-            RawCall(*row[:-2], layout.STATES[row[-2]], layout.WAITS[row[-1]])  # type: ignore[call-arg]
-            for _, row in sorted(rows.items())
-            if row[10] in self.values["signature"]
-        ]
+        return [_call(row) for _, row in sorted(rows.items()) if row[layout.SIGNATURE] in self.values["signature"]]
 
     def read_turns(self) -> list[list[int]]:
         """Each a `rundir.StoredTurn`. None at all if some were lost."""
@@ -122,7 +128,7 @@ class Probed:
         data = self._read_ring(0, layout.RING_AT)
         if not data:
             return {}
-        self.calls, self.steps, self.backwards, self.polled = layout.HEADER.unpack_from(data)
+        self.calls, self.steps, self.backwards, self.polled, self._gaps = layout.HEADER.unpack_from(data)
         marks = layout.MARK.iter_unpack(data[layout.MARKS_AT :])
         return {thread: mark + self._completions for thread, mark in marks if mark}
 
@@ -141,7 +147,7 @@ class Probed:
             data = file.read()
             whole = data[: data.rfind(b"\n") + 1]
             self._offset += len(whole)
-            for line in whole.splitlines():
+            for line in filter(None, whole.splitlines()):
                 with contextlib.suppress(ValueError, KeyError):
                     self._learn(json.loads(line))
 
@@ -151,6 +157,8 @@ class Probed:
             self.hello = entry
         elif fact == "join":
             self.join = entry
+        elif fact == "version":
+            self.version = entry["text"]
         elif fact in ("gather", "gathered"):
             self.gathering = entry if fact == "gather" else None
         elif fact == "value":
@@ -173,3 +181,11 @@ class Probed:
     def _note_timeout(self, seconds: float | None) -> None:
         if seconds:
             self.timeout = min(seconds, self.timeout or seconds)
+
+
+def _call(row: tuple[int, ...]) -> RawCall:
+    fields: list[Any] = list(row)
+    for at in (layout.CALLED_AT, layout.ENDED_AT):
+        fields[at] /= 1e9
+    fields[layout.STATE], fields[layout.WAIT] = layout.STATES[row[layout.STATE]], layout.WAITS[row[layout.WAIT]]
+    return RawCall(*fields)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from ..masking import masked_message
 from ..probe.layout import MAIN_THREAD
 from ..sources import Sources
 from . import history, sockets
@@ -107,6 +108,8 @@ class _Builder:
             "in_backward": bool(process.backwards),
             "quiet": {thread: round(seconds, 2) for thread, seconds in process.quiet.items()},
             "samples": self._samples(process.pid, interpreter),
+            "version": process.version,
+            "gaps": process.gaps,
             "unreached": self._gathered.unreached.get(process.pid, []),
             "workers": [
                 {"pid": pid, "parent": process.pid, "started": 0.0, "samples": self._samples(pid, interpreter)}
@@ -124,7 +127,10 @@ class _Builder:
         }
 
     def _chain(self, chain: list[Record], interpreter: Interpreter) -> list[Record]:
-        return [{**link, "frames": self.table.add(link["frames"], interpreter)} for link in chain]
+        return [
+            {**link, "message": masked_message(link["message"]), "frames": self.table.add(link["frames"], interpreter)}
+            for link in chain
+        ]
 
     def _samples(self, pid: int, interpreter: Interpreter) -> list[Record]:
         return [

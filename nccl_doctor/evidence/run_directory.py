@@ -101,7 +101,7 @@ def _add_unheard(part: Part, node: NodeDir, stale: Snapshot | None, damaged: lis
     # An agent that has seen a rank die, and then stops, was ended together with its step.
     is_lost = not beat.closed and (outcome.state == "running" or not node.deaths.exists())
     if members and name in outcome.unheard and is_lost:
-        part.silent.append(SilentNode(beat.host, members, *outcome.unheard[name]))
+        part.silent.append(SilentNode(beat.host, members, *outcome.unheard[name], name in outcome.running))
     elif stale is None and outcome.state != "running" and beat.ranks and not node.snapshot.exists():
         damaged.append(f"{node.snapshot} is missing")
 

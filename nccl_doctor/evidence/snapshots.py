@@ -2,6 +2,8 @@
 
 import hashlib
 
+from msgspec.structs import replace
+
 from ..frameworks import origin
 from ..model import (
     Call,
@@ -119,6 +121,8 @@ class _Reader:
             framework=join.framework if join else "torch",
             unresponsive=join is not None and not stored.responsive,
             shortened=stored.shortened,
+            version=stored.version,
+            gaps=tuple(stored.gaps),
         )
 
     def _lookup(self, positions: list[int]) -> tuple[Frame, ...]:
@@ -167,6 +171,8 @@ class _Reader:
 
     def _op(self, stored: StoredCall) -> Op:
         number = self._shared.number
+        if stored.state == "called" and stored.ticket and self._is_enqueued(stored):
+            stored = replace(stored, state="unknown", wait="blocked", waited_at=stored.index + 1)
         return Op(
             self._call(stored),
             number(stored.index),
@@ -180,6 +186,14 @@ class _Reader:
             self._errors.get(stored.failure or stored.handling),
             stored.called_at,
             stored.ended_at or None,
+        )
+
+    def _is_enqueued(self, barrier: StoredCall) -> bool:
+        """On NCCL a barrier does not return until it has finished. Only the status shows that it is past its set-up."""
+        process, signature = self._stored, self._stored.signatures[barrier.signature]
+        wanted = (signature.group, signature.backend, barrier.ticket)
+        return barrier.index <= process.counted_calls and any(
+            (counters.group, counters.backend, counters.enqueued) == wanted for counters in process.counters
         )
 
     def _call(self, stored: StoredCall) -> Call:

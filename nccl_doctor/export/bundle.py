@@ -16,7 +16,9 @@ from ..evidence import bundles
 from ..evidence.bundles import Carried, Held
 from ..evidence.excerpts import Excerpts
 from ..evidence.gather import Candidate, Gathered
+from ..masking import masked
 from ..model import Frame, Position, Site, Verdict
+from ..model.rebuild import Rebuilder
 from ..report import as_json, page, text
 from ..survey import Survey
 from ..survey.dossier import last_lines
@@ -32,7 +34,7 @@ class Archive(NamedTuple):
 
 
 def archive(gathered: Gathered, as_zip: bool, anonymous: bool = False, also: Iterable[str] = ()) -> Archive:
-    attempts = [_held(gathered, candidate) for candidate in gathered.candidates]
+    attempts = Rebuilder(_masked)([_held(gathered, candidate) for candidate in gathered.candidates])
     aliases = Aliases(attempts, gathered.found, also) if anonymous else None
     evidence = bundles.encode(*(aliases.apply(attempts, gathered.notes) if aliases else (attempts, gathered.notes)))
     # The reports are made from what its reader will get, so they hold no name that it lacks.
@@ -47,6 +49,10 @@ def archive(gathered: Gathered, as_zip: bool, anonymous: bool = False, also: Ite
     }
     members = {f"{bundles.FOLDER}/{name}": data for name, data in members.items()}
     return Archive((_zip if as_zip else _tar)(members), case.verdict, aliases.names if aliases else {})
+
+
+def _masked(value: object, _: str) -> object:
+    return masked(value) if isinstance(value, str) else value
 
 
 def _held(gathered: Gathered, candidate: Candidate) -> Held:

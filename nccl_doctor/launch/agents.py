@@ -10,6 +10,7 @@ from .. import rundir
 from ..rundir import Action, Heartbeat
 from ..runfiles import NodeDir, RunDir, pace, slowdown
 from .lead import Lead
+from .liveness import Liveness
 from .watchdog import Picture
 
 SWEEP = 0.5
@@ -32,10 +33,12 @@ class _Node:
 
 
 class Agents:
-    def __init__(self, run: RunDir, own: NodeDir, lead: Lead) -> None:
+    def __init__(self, run: RunDir, own: NodeDir, lead: Lead, wake_own: Callable[[], None] = lambda: None) -> None:
         self._run = run
         self._lead = lead
         self._own = _Node(own)
+        self._wake_own = wake_own
+        self._liveness = Liveness(own.path.name)
         self._nodes = {own.path.name: self._own}
         self._unread: deque[_Node] = deque()
         self._started = self._read_at = self._refreshed_at = time.monotonic()
@@ -128,6 +131,7 @@ class Agents:
         number = self._lead.post(action, list(in_full))
         if number is None:
             return False
+        self._wake_own()
         if action in ("look", "glance"):
             self.request, self._asked_at = number, time.monotonic()
         # An agent whose ranks have ended, or that missed the last request, has probably been ended with its step.
@@ -147,6 +151,7 @@ class Agents:
     def _wait(self, is_awaited: Callable[[Heartbeat], bool], timeout: float, give_up: Callable[[], bool]) -> bool:
         deadline = time.monotonic() + timeout + 2 * pace(self._count, False).poll
         self.refresh(everything=True)
+        pause = 0.002
         while True:
             pending = [node for node, beat in self._present() if is_awaited(beat)]
             pending += [self._own] * (self._own.beat is None and not self.all_gone)
@@ -154,7 +159,7 @@ class Agents:
                 return True
             if time.monotonic() >= deadline or give_up() or not self._lead.is_ours:
                 return False
-            time.sleep(max(0.03, len(pending) / 2000))
+            time.sleep(max(pause := min(2 * pause, 0.03), len(pending) / 2000))
             self.refresh()
             self._read(pending)
 
@@ -167,6 +172,11 @@ class Agents:
                 most = seconds + SWEEP * self.slowdown + usual.poll + 2 if node.has_beaten else UNKNOWN
                 found[node.files.path.name] = (round(max(0.0, seconds - usual.beat), 1), round(most, 1))
         return found
+
+    def running(self, may_ask: bool = False) -> list[str]:
+        """As `Outcome.running`."""
+        beats = {name: beat for name in self.unheard() if (beat := self._nodes[name].beat) and beat.members}
+        return self._liveness.running(beats, may_ask)
 
     def new_warnings(self) -> list[str]:
         """NCCL's WARN lines since the last call. Where each node has a launcher, it shows its own."""

@@ -91,14 +91,8 @@ def _in_step(job: str, nodes: int, sampling: Sampling) -> tuple[list[Record], st
     """The answers come back on stdout, so no directory need be shared. A node that is down gives none."""
     package = Path(__file__).parents[2]
     code = f"import sys; sys.path[0] = {str(package)!a}; from nccl_doctor.capture.inspection import main; main()"
-    command = [
-        "srun", "--overlap", f"--jobid={job}", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1",
-        "--cpus-per-task=1", "--job-name=nccl-doctor", "--kill-on-bad-exit=0", "--wait=0", "--mpi=none", "--chdir=/",
-        "--export=ALL", sys.executable, "-S", "-B", "-c", code, job, *map(str, sampling), spy.find() or "",
-    ]  # fmt: skip
-    # Inside an allocation, srun would take that one's settings for this step's.
-    unwanted = re.compile(r"(SLURM_(?!CONF)|SRUN_|PYTHONPATH|PYTHONSAFEPATH)")
-    environment = {name: value for name, value in os.environ.items() if not unwanted.match(name)}
+    inspect = [sys.executable, "-S", "-B", "-c", code, job, *map(str, sampling), spy.find() or ""]
+    command, environment = slurm.step(job, nodes, *inspect), slurm.outside(os.environ)
     try:
         step = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment
@@ -139,7 +133,8 @@ def _store(run: RunDir, records: list[Record]) -> None:
             if key not in stored:
                 stored.add(key)
                 path = _place(node.logs, Path(name))
-                path.parent.mkdir(0o700, parents=True, exist_ok=True)
+                for folder in reversed(path.relative_to(node.path).parents):
+                    (node.path / folder).mkdir(0o700, exist_ok=True)
                 with open(path, "wb", opener=runfiles.private) as file:
                     file.write(data)
         rundir.write(node.attached, record)

@@ -15,7 +15,7 @@ from ..capture import spy
 from ..errors import DoctorError
 from ..evidence.run_directory import load
 from ..model import Outcome
-from ..report.text import plain
+from ..model.text import plain
 from ..rundir import StoredProcess
 from . import cluster, kit, workspace
 from .agents import Agents
@@ -96,7 +96,7 @@ def _trial(python: str, scratch: Path) -> Iterator[Result]:
     """A job of one rank, watched as `run` would watch it."""
     run = workspace.create(scratch / "run", cluster.Role(), kit.furnish)
     own = OwnAgent(run)
-    environment = job_environment(os.environ, run, own.local) | {"GLOO_SOCKET_IFNAME": "lo"}
+    environment = job_environment(os.environ, run, own.logs) | {"GLOO_SOCKET_IFNAME": "lo"}
     try:
         with (
             open(scratch / "errors", "w+") as errors,
@@ -112,7 +112,7 @@ def _trial(python: str, scratch: Path) -> Iterator[Result]:
                 yield Result("FAIL", "torch", _no_torch(python, errors.read()))
                 return
             yield _torch(python, *version[-2:])
-            agents = Agents(run, own.node, Lead(run, own.node, peer=False))
+            agents = Agents(run, own.node, Lead(run, own.node, peer=False), own.wake)
             agents.ask("look", 30.0)
             snapshots = load(run, Outcome(request=agents.request)).snapshots
             ranks = [process for snapshot in snapshots for process in snapshot.processes if process.join]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..model import Verdict
-from ..report import text
+from ..model.text import plain
 
 
 class Console:
@@ -16,6 +16,8 @@ class Console:
         self._said: set[str] = set()
 
     def show(self, verdict: Verdict) -> None:
+        from ..report import text  # Slow to import, and most runs never need it.
+
         self.write([""])
         with suppress(OSError, SystemExit):  # Rich exits on a broken pipe.
             text.show(verdict, sys.stderr, f"nccl-doctor tui {shown(self._run)}")
@@ -32,7 +34,7 @@ class Console:
     def write(self, lines: Iterable[str]) -> None:
         for line in lines:
             with suppress(OSError, AttributeError):  # Nobody may be listening any more.
-                sys.stderr.write(text.plain(line) + "\n")
+                sys.stderr.write(plain(line) + "\n")
                 sys.stderr.flush()
 
 

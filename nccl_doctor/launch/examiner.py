@@ -28,6 +28,8 @@ class Examiner:
         self._is_partial = False
         self.outcome: Outcome | None = None
         """As last stored."""
+        self.is_stored = True
+        """Whether that worked."""
         self.cost = 0.0
         """CPU seconds that the last assessment took."""
         self.shortened: set[int] = set()
@@ -54,7 +56,9 @@ class Examiner:
             rundir.write(self._run.outcome, self.outcome, writer=self._writer)
             if verdict is not None:
                 rundir.write(self._run.verdict, verdict, indent=2, writer=self._writer)
+            self.is_stored = True
         except OSError as error:
+            self.is_stored = False
             self._console.say_once(f"cannot write to {self._run.path}: {error.strerror}")
 
     def print_evidence(self) -> None:

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import select
 import signal
 import subprocess
 import time
@@ -26,6 +27,7 @@ class Children:
     """Reaps whatever has ended, adopted orphans included, and keeps the statuses that are asked for."""
 
     def __init__(self) -> None:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Were it ignored, no status could be had.
         self._wanted: dict[int, subprocess.Popen[bytes]] = {}
 
     def status(self, child: "subprocess.Popen[bytes]") -> int | None:
@@ -55,7 +57,22 @@ class JobProcesses:
             missing = error.errno == errno.ENOENT
             reason = "command not found" if missing else error.strerror
             raise DoctorError(f"cannot run {command[0]}: {reason}", 127 if missing else 126) from error
+        self._ended = select.poll()
+        with suppress(OSError, AttributeError):
+            self._ended.register(os.pidfd_open(self._child.pid), select.POLLIN)
         self.poll()
+
+    def wait(self, seconds: float) -> None:
+        """Sleeps, but not past the command's end."""
+        self._ended.poll(seconds * 1000)
+
+    def written(self) -> int:
+        """Bytes that its living processes have sent to storage."""
+        total = 0
+        for process in self.remaining():
+            with suppress(psutil.Error, AttributeError):
+                total += process.io_counters().write_bytes
+        return total
 
     def poll(self) -> int | None:
         self.status = self._children.status(self._child)
@@ -106,3 +123,7 @@ def _is_running(process: psutil.Process) -> bool:
         return bool(process.status() != psutil.STATUS_ZOMBIE)
     except psutil.Error:
         return False
+
+
+def shell_status(status: int) -> int:
+    return status if status >= 0 else 128 - status

@@ -11,28 +11,33 @@ from .. import rundir
 from ..capture import spy
 from ..probe.node import SETTINGS
 from ..rundir import Request
-from ..runfiles import PACKAGE, RunDir
+from ..runfiles import PACKAGE, RunDir, private
 
-PORTABLE = ("probe/*.py", "capture/*.py", "packets.py", "runfiles.py", "sources.py")
+PORTABLE = ("probe/*.py", "capture/*.py", "masking.py", "packets.py", "runfiles.py", "sources.py")
 _SOURCE = Path(__file__).parents[1]
 
 
 def furnish(run: RunDir, id: str) -> None:
     run.dumps.mkdir(0o700)
-    run.probe.mkdir(0o700)
-    shutil.copyfile(_SOURCE / "probe" / "sitecustomize.py", run.probe / "sitecustomize.py")
     package = run.probe / PACKAGE
-    for folder in ("probe", "capture"):
-        (package / folder).mkdir(parents=True)
-    (package / "__init__.py").touch()
+    for folder in (run.probe, package, package / "probe", package / "capture"):
+        folder.mkdir(0o700)
+        (folder / "__pycache__").mkdir(0o700)  # Python would leave it open to all.
+    _put(run.probe / "sitecustomize.py", (_SOURCE / "probe" / "sitecustomize.py").read_bytes())
+    _put(package / "__init__.py", b"")
     for file in (file for pattern in PORTABLE for file in _SOURCE.glob(pattern)):
-        shutil.copyfile(file, package / file.relative_to(_SOURCE))
+        _put(package / file.relative_to(_SOURCE), file.read_bytes())
     program = spy.find()
     if program is not None:
         _lend(program, run.spy)
     settings = {"run": id, "local": os.path.join(tempfile.gettempdir(), f"nccl-doctor-{id}"), "py_spy": program}
-    (run.probe / SETTINGS).write_text(json.dumps(settings))
+    _put(run.probe / SETTINGS, json.dumps(settings).encode())
     rundir.write(run.request, Request(0, "glance", id))  # Last: other launchers take it to mean that all is there.
+
+
+def _put(path: Path, data: bytes) -> None:
+    with open(path, "xb", opener=private) as file:
+        file.write(data)
 
 
 def _lend(program: str, path: Path) -> None:

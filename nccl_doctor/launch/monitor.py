@@ -45,6 +45,7 @@ class Monitor:
         return Outcome(
             state, status, watchdog.patience(self._policy, self.state), self._policy.stall_after is not None,
             request=self._agents.request, unheard=self._agents.unheard(), peer=self._lead.peer,
+            running=self._agents.running(),
         )  # fmt: skip
 
     def round(self, is_ending: Callable[[], bool], is_wanted: bool = False) -> bool:
@@ -95,6 +96,8 @@ class Monitor:
             if is_ending() or not self._lead.is_ours:
                 return None
             found = self.examiner.assess(self.outcome("running"))
+            if found is not None and found.verdict.kind == "rank-frozen" and self._agents.running(may_ask=True):
+                found = self.examiner.assess(self.outcome("running"))
             if found is None:
                 time.sleep(1.0)
                 return None

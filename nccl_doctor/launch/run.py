@@ -4,22 +4,22 @@ import gc
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import DoctorError
 from . import cluster, kit, workspace
 from .agents import Agents
 from .console import Console
-from .environment import job_environment
+from .environment import as_given, job_environment
 from .hook import Hook, HookOptions
 from .job import Children, JobProcesses, adopt_orphans
 from .lead import Lead
-from .monitor import Monitor
+from .lifeline import Lifeline
 from .own_agent import OwnAgent
 from .reach import Reach
 from .signals import Signals
 from .viewer import Viewer
-from .watch import Watch
 from .watchdog import Policy
 
 NO_HOOK = HookOptions()
@@ -48,17 +48,31 @@ def run(
     adopt_orphans()
     console, signals = Console(run_dir.path), Signals()
     hook = Hook(on_verdict, run_dir, children, console)
-    try:
-        lead = Lead(run_dir, own.node, role.peer)
-        agents = Agents(run_dir, own.node, lead)
-        monitor = Monitor(run_dir, lead, agents, policy, hook, console)
-        reach = Reach(run_dir, command, role.peer, console)
-        environment = job_environment(os.environ, run_dir, own.local)
-        job = JobProcesses(command, environment, children, lambda: {*signals.pids, *hook.pids, *viewer.pids, own.pid})
-        watch = Watch(run_dir, job, own, lead, agents, monitor, signals, hook, reach, console, policy, grace, viewer)
-        return watch.until_done()
-    finally:
+
+    def finish(dismiss_agent: Callable[[], None]) -> None:
         hook.finish()
-        own.dismiss()
+        dismiss_agent()
         viewer.finish(signals.pending)
         signals.close()
+
+    def watch() -> int:
+        # The analysis takes a while to import, and the job need not wait for that.
+        from .monitor import Monitor
+        from .watch import Watch
+
+        agents = Agents(run_dir, own.node, lead, own.wake)
+        monitor = Monitor(run_dir, lead, agents, policy, hook, console)
+        parts = Watch(run_dir, job, own, lead, agents, monitor, signals, hook, reach, console, policy, grace, viewer)
+        status = parts.until_done()
+        finish(own.dismiss)
+        return status
+
+    try:
+        lead = Lead(run_dir, own.node, role.peer)
+        reach = Reach(run_dir, command, role.peer, console)
+        environment = job_environment(as_given(os.environ), run_dir, own.logs)
+        job = JobProcesses(command, environment, children, lambda: {*signals.pids, *hook.pids, *viewer.pids, own.pid})
+    except BaseException:
+        finish(own.dismiss)
+        raise
+    return Lifeline(job, signals, console, lambda: finish(own.kill)).guard(watch)

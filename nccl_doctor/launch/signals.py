@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..capture.procs import is_running
 
 ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-PASSING = (signal.SIGUSR1, signal.SIGUSR2)
+PASSING = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU)  # Schedulers warn with these.
 
 
 class Received(NamedTuple):
@@ -36,9 +36,10 @@ class Signals:
         return bool(self._pending)
 
     def take(self) -> Received | None:
-        if not self._pending:
+        try:
+            number = self._pending.pop(0)
+        except IndexError:
             return None
-        number = self._pending.pop(0)
         time.sleep(0.05)  # For the witness to die.
         reached = self._witness is not None and not is_running(self._witness.pid)
         if reached:

@@ -1,8 +1,9 @@
 """The few things that are asked of Slurm itself."""
 
 import os
+import re
 import subprocess
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ..errors import DoctorError
 from . import cluster
@@ -10,10 +11,25 @@ from . import cluster
 TIMEOUT = 20.0
 
 
-def call(*command: str) -> str:
+def step(job: str, nodes: int, *command: str) -> list[str]:
+    """A step of our own beside the job's, with one task per node. `command` may begin with more options."""
+    return [
+        "srun", "--overlap", f"--jobid={job}", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1",
+        "--cpus-per-task=1", "--job-name=nccl-doctor", "--kill-on-bad-exit=0", "--wait=0", "--mpi=none", "--chdir=/",
+        "--export=ALL", *command,
+    ]  # fmt: skip
+
+
+def outside(environment: Mapping[str, str]) -> dict[str, str]:
+    """Inside an allocation, srun would take that one's settings for such a step's."""
+    unwanted = re.compile(r"(SLURM_(?!CONF)|SRUN_|PYTHONPATH|PYTHONSAFEPATH)")
+    return {name: value for name, value in environment.items() if not unwanted.match(name)}
+
+
+def call(*command: str, timeout: float = TIMEOUT, environment: Mapping[str, str] | None = None) -> str:
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=TIMEOUT
+            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=timeout, env=environment
         )
     except FileNotFoundError as error:
         raise DoctorError(f"{command[0]} is not installed here, or not on PATH") from error
@@ -31,7 +47,7 @@ def cancel(steps: Collection[str], command: Sequence[str]) -> str:
         return ""
     borrowed = "SLURM_JOB_ID" in os.environ or "SLURM_JOBID" in os.environ or cluster.option(words, "--jobid")
     try:
-        call("scancel", "--quiet", *sorted({step if borrowed else step.partition(".")[0] for step in steps}))
+        call("scancel", "--quiet", *sorted({one if borrowed else one.partition(".")[0] for one in steps}))
     except DoctorError as error:
         return f"the allocation may still be held: {error}"
     return ""

@@ -16,7 +16,7 @@ from . import slurm, watchdog
 from .agents import Agents
 from .console import Console, shown
 from .hook import Hook
-from .job import JobProcesses
+from .job import JobProcesses, shell_status
 from .lead import Lead
 from .monitor import Monitor
 from .own_agent import OwnAgent
@@ -29,6 +29,7 @@ ENDED_BY_US = 124
 TICK = 0.1
 KILL_GRACE = 5.0
 SIGNAL_GRACE = 30.0  # As torchrun and Slurm allow, for a job that saves a checkpoint on SIGTERM.
+CHECKPOINT = 1 << 20  # Bytes. Less than this may be only its log.
 SETTLE = 5.0  # For ranks that outlive the command, as when rank 0 is their parent and crashes.
 LEADER_WAIT = 15.0  # srun ends the leading launcher too, once another exits with a failure.
 
@@ -69,7 +70,7 @@ class Watch:
                 if self.monitor.round(self._is_ending, self._is_wished("look")) and not self._waited_for_hook():
                     return self._kill()
                 self.viewer.offer(self.monitor.reports)
-            time.sleep(TICK)
+            self.job.wait(TICK)
         received = self.signals.take()
         if received is not None and received.number in ENDING:
             return self._interrupted(received)
@@ -150,15 +151,26 @@ class Watch:
         grace = self.grace if self.grace is not None else KILL_GRACE if stalled else SIGNAL_GRACE
         if leads:
             self.console.say(f"{received.number.name}: the evidence is saved. The job has {grace:g} s to end.")
-        deadline = time.monotonic() + grace
         self.job.signal_all(signal.SIGCONT)
-        while self.job.poll() is None and time.monotonic() < deadline and not self.signals.pending():
-            time.sleep(TICK / 2)
+        deadline = self._let_it_end(grace)
         status = self.job.status
         self._end_job(0.0 if status is None else max(1.0, deadline - time.monotonic()))
         if verdict is not None:
             self.console.show(verdict)
-        return 128 + received.number if status is None else _shell_status(status)
+        return 128 + received.number if status is None else shell_status(status)
+
+    def _let_it_end(self, grace: float) -> float:
+        """Gives the deadline. Unless the user has set one, it is put off for as long as a checkpoint is being saved."""
+        deadline, written = time.monotonic() + grace, self.job.written()
+        while self.job.poll() is None and not self.signals.pending():
+            if time.monotonic() >= deadline:
+                before, written = written, self.job.written()
+                if self.grace is not None or written - before < CHECKPOINT:
+                    break
+                self.console.say_once("the job is still writing files, so it gets longer. A second signal ends it.")
+                deadline += grace
+            self.job.wait(TICK / 2)
+        return deadline
 
     def _exited(self, status: int) -> int:
         self.lead.refresh(self.lead.request.nodes, now=True)
@@ -171,7 +183,7 @@ class Watch:
         elif self._has_fault():
             self._point_to_leader("the job has failed")
         self.console.write(self.agents.new_warnings())
-        return ENDED_BY_US if self.lead.request.action == "kill" and not self.lead.is_ours else _shell_status(status)
+        return ENDED_BY_US if self.lead.request.action == "kill" and not self.lead.is_ours else shell_status(status)
 
     def _conclude_as_leader(self, status: int) -> None:
         agents, standing = self.agents, self.monitor.state.reported
@@ -221,6 +233,9 @@ class Watch:
 
     def _sum_up(self, verdict: Verdict) -> None:
         was_reported = self.monitor.state.reported is not None
+        if not self.monitor.examiner.is_stored and not verdict.findings:
+            self.console.say("there is no verdict, since the evidence could not be stored.")
+            return
         if verdict.kind == "healthy" and was_reported:
             self.console.say("the job moved again and finished well, so that report is withdrawn.")
         if verdict.kind != "healthy" or verdict.warnings:
@@ -261,7 +276,3 @@ class Watch:
 
 def _names(verdict: Verdict) -> bool:
     return verdict.kind not in ("healthy", "inconclusive")
-
-
-def _shell_status(status: int) -> int:
-    return status if status >= 0 else 128 - status

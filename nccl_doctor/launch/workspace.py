@@ -4,6 +4,8 @@ import fcntl
 import itertools
 import os
 import secrets
+import stat
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -51,12 +53,27 @@ def _use(path: Path, role: Role, set_up: Callable[[RunDir], None]) -> RunDir:
     if os.pathsep in str(run.path):
         raise DoctorError(f"cannot use {run.path} as the run directory: PYTHONPATH cannot hold a '{os.pathsep}'")
     run.path.mkdir(0o700, parents=True, exist_ok=True)
+    _make_private(run)
     _claim(run, role.peer)
     if role.peer:
         _set_up_or_join(run, set_up)
     else:
         set_up(run)
     return run
+
+
+def _make_private(run: RunDir) -> None:
+    """The job runs code from this directory. One that also holds the user's files keeps its mode; ours have theirs."""
+    found = run.path.stat()
+    if found.st_uid not in (0, os.geteuid()):
+        with tempfile.TemporaryFile(dir=run.path) as file:  # A network file system may know us as someone else.
+            if os.fstat(file.fileno()).st_uid != found.st_uid:
+                raise DoctorError(f"cannot use {run.path} as the run directory: it belongs to another user")
+    ours = {"earlier", *(part.name for part in run.parts())}
+    is_open = found.st_mode & 0o077 and not found.st_mode & stat.S_ISVTX and not os.path.ismount(run.path)
+    if is_open and ours.issuperset(os.listdir(run.path)):
+        with suppress(OSError):
+            run.path.chmod(stat.S_IMODE(found.st_mode) & ~0o077)
 
 
 def _set_up_or_join(run: RunDir, set_up: Callable[[RunDir], None]) -> None:
@@ -67,7 +84,7 @@ def _set_up_or_join(run: RunDir, set_up: Callable[[RunDir], None]) -> None:
         return
     while True:
         try:
-            turn.mkdir()
+            turn.mkdir(0o700)
         except FileExistsError:
             if time.monotonic() > patience:  # Whoever had the turn has died.
                 patience = time.monotonic() + SET_UP_WITHIN
@@ -142,6 +159,7 @@ def _set_aside_earlier_run(run: RunDir) -> None:
         raise DoctorError(f"cannot use {run.path} as the run directory: it has a {present[0].name} of its own")
     run.spy.unlink(missing_ok=True)
     earlier = next(path for n in itertools.count(1) if not (path := run.path / "earlier" / str(n)).exists())
-    earlier.mkdir(0o700, parents=True)
+    earlier.parent.mkdir(0o700, exist_ok=True)
+    earlier.mkdir(0o700)
     for part in present:
         part.rename(earlier / part.name)

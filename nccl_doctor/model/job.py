@@ -296,6 +296,10 @@ class Process(Struct, eq=False, omit_defaults=True):
     """Its backend finished some work meanwhile, for any thread."""
     on_cpu: bool = False
     """It uses gloo and no GPU, so it sleeps while it waits."""
+    version: str = ""
+    """Such as `torch 2.4.1`."""
+    gaps: tuple[str, ...] = ()
+    """What the probe could not see of it, by the names in `analysis.gaps`."""
 
 
 class Outcome(Struct, frozen=True):
@@ -326,6 +330,8 @@ class Outcome(Struct, frozen=True):
     """Ranks of the job were out of this directory's sight."""
     deadline: str = ""
     """The time of day, by the launcher's clock, at which it will end the job."""
+    running: list[str] = []
+    """Those of `unheard` whose ranks were seen to run by other means than the run directory."""
 
     def interrupted(self) -> "Outcome":
         """Whoever interrupts a job has run out of patience, so any noticeable absence is then a finding."""

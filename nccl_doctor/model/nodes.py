@@ -11,6 +11,8 @@ class SilentNode(Struct, frozen=True):
     at_least: float
     """Seconds since it stopped."""
     at_most: float
+    is_running: bool = False
+    """It is known to be up, so its agent or its file system hangs."""
 
 
 class Link(Struct, frozen=True):

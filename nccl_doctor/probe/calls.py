@@ -1,168 +1,173 @@
-"""Records every collective and p2p call, from a kernel on torch's `c10d::*` operators.
-
-At the BackendSelect key the kernel sees direct calls, DDP's reducer, functional collectives and compiled
-code alike, on any device. It reads shapes and types, never values.
-"""
+"""Records a collective or p2p call from its operator's arguments. It reads shapes and types, never values."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from time import monotonic_ns
+from types import FrameType
+from typing import Any
 
 from . import layout
-from . import recorder as probe
 from .groups import Backend
-from .guard import safely
+from .layout import BATCH, ENDED_AT, RETURNED, STATE, TICKET
+from .recorder import Recorder, Sort, ThreadState
 from .ring import Record
 
-# Each operator's name, and the argument whose size all members must agree on.
-OPERATORS = {
-    "allreduce_": ("all_reduce", 0),
-    "allreduce_coalesced_": ("all_reduce", 0),
-    "broadcast_": ("broadcast", 0),
-    "reduce_": ("reduce", 0),
-    "allgather_": ("all_gather", 0),
-    "_allgather_base_": ("all_gather", 0),
-    "allgather_coalesced_": ("all_gather", 0),
-    "allgather_into_tensor_coalesced_": ("all_gather", 0),
-    "reduce_scatter_": ("reduce_scatter", 1),
-    "_reduce_scatter_base_": ("reduce_scatter", 1),
-    "reduce_scatter_tensor_coalesced_": ("reduce_scatter", 1),
-    "gather_": ("gather", 1),
-    "scatter_": ("scatter", 0),
-    "alltoall_": ("all_to_all", 1),
-    "alltoall_base_": ("all_to_all", 1),
-    "barrier": ("barrier", 0),
-    "monitored_barrier_": ("monitored_barrier", 0),
-    "send": ("send", 0),
-    "recv_": ("recv", 0),
-    "recv_any_source_": ("recv", 0),
-}
 REDUCE_OPS = ("sum", "avg", "product", "min", "max", "band", "bor", "bxor", "premul_sum")
+MAX_SORTS = 8192  # Shapes may vary without end.
+_SCALARS = ("int", "bool")
 
-_libraries: list[Any] = []  # A kernel lasts only as long as its library.
 
-
-class Operator(NamedTuple):
+class Operator:
     """Where an operator has each argument; None where it has not."""
 
-    name: str
-    p2p: bool
-    tensors: int
-    group: int
-    peer: int | None
-    tag: int | None
-    reduce_op: int | None
-    async_op: int | None
+    def __init__(self, name: str, tensors: int, schema: Any) -> None:
+        names = [argument.name for argument in schema.arguments]
+
+        def position(*wanted: str) -> int | None:
+            return next((names.index(name) for name in wanted if name in names), None)
+
+        self.name = name
+        self.p2p = name in ("send", "recv")
+        self.tensors = tensors
+        self.group = names.index("process_group")
+        self.peer = position("root_rank", "dst", "src")
+        self.tag = position("tag")
+        self.reduce_op = position("reduce_op")
+        self.async_op = position("async_op")
+        # The arguments from here on are plain numbers, and include the peer, the tag and async_op.
+        self.scalars = 1 + max(at for at, it in enumerate(schema.arguments) if str(it.type) not in _SCALARS)
+
+
+class CallSort(Sort):
+    __slots__ = ("backend", "is_plain", "key", "numel", "operator")
+
+    backend: Backend
+    operator: Operator
+    key: tuple[Any, ...]  # Its signature's.
+    numel: int  # Of its first tensor.
+    is_plain: bool  # It has one tensor, and is no barrier, no message and no part of a batch.
 
 
 class P2pRecord(Record):
+    __slots__ = ("any_source", "backend")
+
     backend: Backend
-    any_source: tuple[Any, ...] | None = None  # Its signature's key, for when the sender becomes known.
+    any_source: tuple[Any, ...] | None  # Its signature's key, for when the sender becomes known.
 
 
-def install(torch: Any, adopt: Callable[[probe.Recorder, Any], None]) -> None:
-    library = torch.library.Library("c10d", "IMPL")
-    _libraries.append(library)
-    for name in OPERATORS:
-        safely(_install_kernel, torch, library, name, adopt)
+class Groups:
+    """How to get from an operator's argument to what the probe knows of that group."""
+
+    def __init__(self, unbox: Callable[[Any], Any], key: Callable[[Any], Hashable], adopt: Callable[..., None]) -> None:
+        self.unbox = unbox
+        self.key = key
+        self.adopt = adopt
 
 
-def _install_kernel(torch: Any, library: Any, schema_name: str, adopt: Any) -> None:
-    overload = getattr(torch.ops.c10d, schema_name).default
-    names = [argument.name for argument in overload._schema.arguments]
-
-    def position(*wanted: str) -> int | None:
-        return next((names.index(name) for name in wanted if name in names), None)
-
-    name, tensors = OPERATORS[schema_name]
-    operator = Operator(
-        name,
-        name in ("send", "recv"),
-        tensors,
-        names.index("process_group"),
-        position("root_rank", "dst", "src"),
-        position("tag"),
-        position("reduce_op"),
-        position("async_op"),
-    )
-    redispatch = overload.redispatch
-    below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-    unbox = torch.distributed.ProcessGroup.unbox
-
-    def begin(recorder: probe.Recorder, args: tuple[Any, ...]) -> tuple[Record, Backend, Any] | None:
-        pg = unbox(args[operator.group])
-        if pg.group_name not in recorder.groups:
-            adopt(recorder, pg)
-        return _begin(recorder, operator, pg, args)
-
-    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        recorder = probe.active
-        begun = None if recorder is None else safely(begin, recorder, args)
-        if begun is None:
-            return redispatch(keys & below, *args, **kwargs)
-        try:
-            result = redispatch(keys & below, *args, **kwargs)
-        except BaseException as error:
-            safely(_raised, recorder, operator, *begun, error)
-            raise
-        safely(_returned, recorder, operator, *begun)
-        return result
-
-    library.impl(schema_name, kernel, "BackendSelect", with_keyset=True)
+Begun = tuple[CallSort, Record, Any]  # The last is what numbers the backend's work.
 
 
-def _begin(
-    recorder: probe.Recorder, operator: Operator, pg: Any, args: tuple[Any, ...]
-) -> tuple[Record, Backend, Any] | None:
-    tensors = _flatten(args[operator.tensors])
-    first = tensors[0]
-    device = first.device
-    backend = recorder.groups[pg.group_name].get(device.type)
-    if backend is None or type(first).__name__ == "FakeTensor":
+def begin(
+    recorder: Recorder, thread: ThreadState, operator: Operator, groups: Groups, args: tuple[Any, ...]
+) -> Begun | None:
+    """Every call comes this way, so what can be is worked out once, in `_learn`."""
+    method, thread.method = thread.method, None
+    pg = groups.unbox(args[operator.group]) if method is None else method[0]
+    if pg is None:
+        recorder.note_gap(layout.UNSEEN_CALLS)
         return None
-    batch = recorder.thread.batch
+    first = args[operator.tensors]
+    count = 1
+    while type(first) is list:
+        count *= len(first)
+        first = first[0]
+    reduce_op = None
+    if operator.reduce_op is not None:
+        try:  # The method's options answer ten times as fast as the operator's argument, which old torch's does not.
+            reduce_op = hash(method[-1].reduceOp)  # type: ignore[index]
+        except (AttributeError, TypeError):
+            boxed = args[operator.reduce_op]
+            reduce_op = ask() if (ask := getattr(boxed, "op", None)) else None
+    device = first.device
+    asked: tuple[Any, ...] = (
+        operator, groups.key(pg), type(first), device, first.dtype, first.shape, count, reduce_op,
+        thread.batch is None, args[operator.scalars :],
+    )  # fmt: skip
+    sort: CallSort | None = recorder.sorts.get(asked) or _learn(recorder, groups, pg, asked, first, args)
+    if sort is None:
+        return None
+    backend = sort.backend
+    if backend.streams is not None and backend.streams.is_captured(device):
+        backend.numbers_p2p = backend.numbers_p2p and not operator.p2p  # Torch's count goes on without ours.
+        return None
+    try:
+        caller = sys._getframe(2 if method is None else 3)  # Past the probe's own.
+    except ValueError:
+        caller = None
+    if sort.is_plain:
+        record = recorder.begin(Record(), sort, sort.numel, thread, caller)
+    else:
+        record = _begin_other(recorder, sort, args[operator.tensors], thread, caller)
+    return sort, record, pg if backend.is_default else pg._get_backend(device)
+
+
+def _begin_other(
+    recorder: Recorder, sort: CallSort, tensors: Any, thread: ThreadState, caller: FrameType | None
+) -> Record:
+    operator, backend, batch = sort.operator, sort.backend, thread.batch
+    record = Record()
+    if operator.p2p:
+        record = p2p = P2pRecord()
+        p2p.backend, p2p.any_source = backend, sort.key if operator.peer is None else None
+    recorder.begin(record, sort, _numel(tensors), thread, caller)
+    if operator.name == "barrier" and backend.name == "nccl":
+        # From torch 2.8 it enqueues its work and waits for it, all inside the call.
+        record.fields[TICKET] = backend.last_ticket + 1
+    if batch is not None:
+        batch.append(record)
+        record.fields[BATCH] = batch[-2].fields[BATCH] if len(batch) > 1 else record.fields[layout.INDEX]
+    return record
+
+
+def _numel(value: Any) -> int:
+    return sum(map(_numel, value)) if isinstance(value, list) else int(value.numel())
+
+
+def _learn(
+    recorder: Recorder, groups: Groups, pg: Any, asked: tuple[Any, ...], first: Any, args: tuple[Any, ...]
+) -> CallSort | None:
+    """None for a call that is not real."""
+    operator, group, kind, device, dtype, shape, count, reduce_op, is_alone, _ = asked
+    if group not in recorder.groups:
+        groups.adopt(recorder, pg)
+    backend = recorder.groups[group].get(device.type)
+    if backend is None or kind.__name__ == "FakeTensor":
+        return None
+    if not backend.has_status:
+        recorder.note_gap(layout.NO_STATUS)
+    if operator.reduce_op is not None and reduce_op is None:
+        recorder.note_gap(layout.NO_REDUCE_OP)
+    name = operator.name
     peer = None if operator.peer is None else backend.ranks[args[operator.peer]]
-    lane = "" if operator.tag is None else backend.lane(args[operator.tag], batch is not None)
-    reduce_op = None if operator.reduce_op is None else args[operator.reduce_op].op()
+    lane = "" if operator.tag is None else backend.lane(args[operator.tag], not is_alone)
     # Trailing arguments that have their default are left out, and async_op's is True.
     sync = operator.async_op is not None and operator.async_op < len(args) and not args[operator.async_op]
-    shape = (len(tensors), *first.shape) if len(tensors) > 1 else tuple(first.shape)
-    key = (operator.name, backend.group, backend.name, lane, peer, reduce_op, sync, first.dtype, shape)
-
-    record: Record
+    key = (name, backend.group, backend.name, lane, peer, reduce_op, sync, dtype, (count,) * (count > 1) + (*shape,))
     with recorder.lock:
-        if operator.p2p:
-            record = p2p = P2pRecord()
-            p2p.backend = backend
-            if peer is None:
-                p2p.any_source = key
-            else:
-                record.channel = backend.channel((operator.name, peer, lane))
-        else:
-            record = Record()
-            record.channel = backend.channel(None)
-        record.signature = recorder.journal.known("signature").get(key) or _signature(recorder, key)
-    record.kind = (operator.name, backend, peer, reduce_op, key[7])
-    record.numel = first.numel() if len(tensors) == 1 else sum(tensor.numel() for tensor in tensors)
-    if batch:
-        record.batch = batch[0].index
-    recorder.begin(record)
-    if batch is not None:
-        record.batch = record.batch or record.index
-        batch.append(record)
-        recorder.set_wait([record], layout.UNSEEN)
-    return record, backend, pg._get_backend(device)
+        is_numbered = peer is not None or not operator.p2p
+        channel = backend.channel((name, peer, lane) if operator.p2p else None) if is_numbered else None
+        sort = CallSort(_signature(recorder, key), channel, (name, backend, peer, reduce_op, dtype))
+    sort.backend, sort.operator, sort.key, sort.numel = backend, operator, key, first.numel()
+    sort.is_plain = count == 1 and is_alone and not operator.p2p and "barrier" not in name and backend.is_numbered
+    if len(recorder.sorts) >= MAX_SORTS:
+        recorder.sorts.clear()
+    recorder.sorts[asked] = sort
+    return sort
 
 
-def _flatten(value: Any) -> list[Any]:
-    if not isinstance(value, list):
-        return [value]
-    return [tensor for inner in value for tensor in inner] if isinstance(value[0], list) else value
-
-
-def _signature(recorder: probe.Recorder, key: tuple[Any, ...]) -> int:
+def _signature(recorder: Recorder, key: tuple[Any, ...]) -> int:
     name, group, backend, lane, peer, reduce_op, sync, dtype, shape = key
     value = {
         "name": name,
@@ -176,43 +181,49 @@ def _signature(recorder: probe.Recorder, key: tuple[Any, ...]) -> int:
     }
     # Shapes that vary without end would fill the table. The record still has the number of elements.
     number = recorder.journal.number("signature", key, {**value, "shape": shape})
-    return number or recorder.journal.number("signature", key[:-1], value, sys.maxsize if not lane else 40_000)
+    number = number or recorder.journal.number("signature", key[:-1], value, sys.maxsize if not lane else 40_000)
+    if not number:  # And so would tags. The agent drops a call that has no signature.
+        recorder.note_gap(layout.UNSEEN_CALLS)
+    return number
 
 
-def _returned(recorder: probe.Recorder, operator: Operator, record: Record, backend: Backend, native: Any) -> None:
-    thread = recorder.thread
-    thread.latest = record
-    if thread.batch is not None:
+def returned(recorder: Recorder, thread: ThreadState, begun: Begun) -> None:
+    sort, record, native = begun
+    backend, name = sort.backend, sort.operator.name
+    if sort.is_plain and backend.name == "gloo":  # It has only been queued, a moment ago.
+        backend.last_ticket, now = native._get_sequence_number_for_group(), monotonic_ns()
+        fields = record.fields
+        fields[TICKET], fields[ENDED_AT], fields[STATE] = backend.last_ticket, now, RETURNED
+    elif thread.batch is not None:
         return  # Nothing is launched until the batch ends.
-    record.ticket = safely(backend.ticket, native, operator.p2p) or 0
-    if recorder.backward is not None and operator.name == "all_reduce" and not record.thread:
+    else:
+        record.fields[TICKET] = backend.ticket(native, sort.operator.p2p)
+        if name == "monitored_barrier":
+            return recorder.settle(record, layout.COMPLETED)
+        recorder.settle(record, RETURNED)
+    thread.latest = record
+    if recorder.backward is not None and name == "all_reduce" and not thread.id:
         recorder.backward.append(record)
-    recorder.settle(record, layout.COMPLETED if operator.name == "monitored_barrier" else layout.RETURNED)
 
 
-def _raised(
-    recorder: probe.Recorder,
-    operator: Operator,
-    record: Record,
-    backend: Backend,
-    native: Any,
-    error: BaseException,
-) -> None:
+def raised(recorder: Recorder, begun: Begun, error: BaseException) -> None:
+    sort, record, native = begun
     recorder.settle(record, layout.FAILED, error)
-    refused = native._get_sequence_number_for_group() == backend.last_ticket
-    if refused and record.channel is not None and operator.name != "monitored_barrier":
+    refused = sort.backend.sequence_number(native) == sort.backend.last_ticket
+    if refused and record.channel is not None and sort.operator.name != "monitored_barrier":
         record.channel.count -= 1  # Peers never saw it, so the next call takes its number.
+        record.fields[TICKET] = 0
 
 
-def name_sender(recorder: probe.Recorder, record: P2pRecord, work: Any) -> None:
+def name_sender(recorder: Recorder, record: P2pRecord, work: Any) -> None:
     """A receive from any source has ended: count it on the channel of the rank that sent."""
     assert record.any_source is not None
     sender = record.backend.ranks[work._source_rank()]
     name, group, backend, lane, _, *rest = record.any_source
     with recorder.lock:
         record.any_source = None
-        record.signature = _signature(recorder, (name, group, backend, lane, sender, *rest))
+        record.fields[layout.SIGNATURE] = _signature(recorder, (name, group, backend, lane, sender, *rest))
         record.channel = record.backend.channel((name, sender, lane))
         if record.channel is not None:
-            record.channel.count = record.seq = record.channel.count + 1
-            record.channel.latest = record.index
+            record.channel.count = record.fields[layout.SEQ] = record.channel.count + 1
+            record.channel.latest = record.fields[layout.INDEX]

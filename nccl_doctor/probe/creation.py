@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from . import groups, layout
+from . import groups, layout, node
 from . import recorder as probe
 from .guard import Arguments, around
 from .ring import Channel, Record
@@ -24,6 +24,7 @@ class Creation:
         self._size = 0
         self._world = 0  # The world's number in the journal, while init_process_group runs.
         self._count = 0
+        self._watch_children: Callable[[], None] = lambda: None
 
     def install(self) -> None:
         around(self._c10d, "init_process_group", self._join)
@@ -39,12 +40,15 @@ class Creation:
         self._worlds[size] += 1
         self._size = size
         recorder.journal.write("join", rank=rank, size=size, address=address)
+        recorder.journal.write("version", text=f"torch {getattr(sys.modules['torch'], '__version__', '')}")
         self._world = self._declare(recorder, "0", None, arguments["timeout"], desc="world")
         record = begin(recorder, "init_process_group", self._world)
 
         def after(_: Any, error: BaseException | None) -> None:
             self._world = 0
             end(recorder, record, error)
+            if error is None and self._c10d.get_world_size() > 1:  # A process that is alone may yet start the job.
+                self._watch_children = node.leave_children_alone()
             if error is None and (rank, size) != (self._c10d.get_rank(), self._c10d.get_world_size()):
                 self._size = self._c10d.get_world_size()
                 recorder.journal.write("join", rank=self._c10d.get_rank(), size=self._size, address=address)
@@ -89,9 +93,9 @@ class Creation:
 
     def adopt(self, recorder: probe.Recorder, pg: Any) -> None:
         """Take in a group that was made by some other route than new_group."""
-        recorder.groups[pg.group_name] = {}
+        recorder.groups[groups.key(pg)] = {}
         ranks = self._c10d.get_process_group_ranks(pg)
-        group = self._declare(recorder, pg.group_name, ranks, None, getattr(pg, "group_desc", None))
+        group = self._declare(recorder, str(groups.key(pg)), ranks, None, getattr(pg, "group_desc", None))
         groups.register(recorder, pg, group, ranks)
 
     def _destroy(self, arguments: Arguments) -> Any:
@@ -100,7 +104,8 @@ class Creation:
             return None
         group = arguments["group"]
         if group is not None and group is not self._c10d._get_default_group():
-            return lambda *_: recorder.groups.pop(group.group_name, None)
+            return lambda *_: recorder.groups.pop(groups.key(group), None)
+        self._watch_children()
         leave(recorder)
         return lambda *_: recorder.groups.clear()
 
@@ -152,12 +157,10 @@ def _identity(arguments: Arguments) -> tuple[int, int, str]:
 
 def begin(recorder: probe.Recorder, name: str, group: int, backend: str = "", channel: Channel | None = None) -> Record:
     """Record a call of set-up, which holds the host until all members have made it."""
-    record = Record()
-    record.channel = channel
     with recorder.lock:
         value = {"name": name, "group": group, "backend": backend, "sync": True}
-        record.signature = recorder.journal.number("signature", (name, group), value, sys.maxsize)
-    return recorder.begin(record)
+        signature = recorder.journal.number("signature", (name, group), value, sys.maxsize)
+    return recorder.begin(Record(), probe.Sort(signature, channel), 0, recorder.threads.own, sys._getframe())
 
 
 def end(recorder: probe.Recorder, record: Record, error: BaseException | None) -> None:

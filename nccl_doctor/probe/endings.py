@@ -11,7 +11,7 @@ from typing import Any
 
 from . import held
 from . import recorder as probe
-from .guard import safely, wrap
+from .guard import safely, step_aside, wrap
 
 
 def install() -> None:
@@ -56,6 +56,7 @@ def _run(original: Any) -> Any:
             raise
         except BaseException as error:
             safely(_crashed, error)
+            step_aside(error)
             raise
         safely(_finished)
         return result
@@ -74,7 +75,7 @@ def _exiting(status: object, hard: bool) -> None:
     """Note an exit call. sys.exit can still be caught, so this counts only once the process has ended."""
     error = sys.exc_info()[1]
     recorder = probe.start_unless_worker() if error is not None else probe.current
-    if recorder is None or (not hard and recorder.thread.id):
+    if recorder is None or (not hard and recorder.threads.own.id):
         return
     with recorder.lock:
         recorder.journal.write(

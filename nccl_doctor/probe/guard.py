@@ -21,8 +21,32 @@ def safely(function: Callable[..., T], *args: Any) -> T | None:
     """Call the probe's own code. A fault in it costs detail, never the job."""
     try:
         return function(*args)
-    except Exception:
+    except Exception as error:
+        if is_from_signal_handler(error):
+            raise
         return None
+
+
+def is_from_signal_handler(error: BaseException) -> bool:
+    """Python runs the job's handlers wherever the main thread is, and what they raise belongs to the job.
+
+    A handler is the only function outside the probe that is given the frame which calls it.
+    """
+    caller, link = None, error.__traceback__
+    while link is not None:
+        frame = link.tb_frame
+        if caller is not None and frame.f_globals.get("__package__") != __package__:
+            given = [v for value in frame.f_locals.values() for v in (value if type(value) is tuple else (value,))]
+            if any(value is caller for value in given):
+                return True
+        caller, link = frame, link.tb_next
+    return False
+
+
+def step_aside(error: BaseException) -> None:
+    """Before a bare `raise` in a wrapper: from Python 3.11 the job's traceback then lacks the wrapper's frame."""
+    if error.__traceback__ is not None:
+        error.__traceback__ = error.__traceback__.tb_next
 
 
 @contextlib.contextmanager
@@ -62,6 +86,7 @@ def around(owner: Any, name: str, before: Before) -> None:
                 result = original(*args, **kwargs)
             except BaseException as error:
                 safely(after, None, error)
+                step_aside(error)
                 raise
             safely(after, result, None)
             return result

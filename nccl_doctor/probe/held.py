@@ -34,7 +34,7 @@ def arm(recorder: Recorder) -> None:
         if _given_up or _is_taken() or node.spy_works(recorder.local):
             _disarm()
             return
-        file = open(recorder.stem + layout.HELD, "wb")  # noqa: SIM115
+        file = open(recorder.stem + layout.HELD, "wb", opener=node.open_local)  # noqa: SIM115
         with signals_blocked():
             if not _is_taken():
                 _timer.__wrapped__(AFTER, file=file)  # type: ignore[attr-defined]

@@ -46,6 +46,7 @@ class Programs:
         # The hook is not told which program ran. The type and layout of its first output, and its name, say that.
         self._by_output: dict[Hashable, dict[str, Program]] = {}
         self._channels: dict[int, Channel] = {}
+        self._sorts: dict[Program, probe.Sort] = {}
         self._running: deque[tuple[Record, Callable[[], Any]]] = deque(maxlen=IN_FLIGHT)
         self._thread = threading.local()
         self._has_hook = False
@@ -76,7 +77,7 @@ class Programs:
             program = safely(self._program, execution) if probe.active is self._recorder else None
             if program is None:
                 return original(execution, *args)
-            record = safely(self._begin, program)
+            record = self._recorder.guarded(self._begin, program)
             try:
                 outputs = original(execution, *args)
             except BaseException as error:
@@ -138,15 +139,18 @@ class Programs:
     def _begin(self, program: Program) -> Record | None:
         if not program.collective:
             return None
-        recorder, record = self._recorder, Record()
-        record.kind = program
+        recorder = self._recorder
+        sort = self._sorts.get(program) or self._learn(program)
+        return recorder.begin(Record(), sort, 0, recorder.threads.own, sys._getframe(1))
+
+    def _learn(self, program: Program) -> probe.Sort:
         value = {
             "name": program.collective, "group": program.group, "backend": "xla", "program": program.name, "sync": True
         }  # fmt: skip
-        with recorder.lock:
-            record.channel = self._channels.setdefault(program.group, Channel())
-            record.signature = recorder.journal.number("signature", program, value)
-        return recorder.begin(record)
+        with self._recorder.lock:
+            signature = self._recorder.journal.number("signature", program, value)
+            sort = probe.Sort(signature, self._channels.setdefault(program.group, Channel()), program)
+        return self._sorts.setdefault(program, sort)
 
     def _dispatched(self, record: Record, output: Any) -> None:
         """A device runs programs in order, which is as good as a wait. The output is not kept alive."""
@@ -159,11 +163,9 @@ class Programs:
     def _note_finished(self) -> None:
         for record, reference in list(self._running):
             output = reference()
-            if record.state == layout.RETURNED and output is not None and safely(output.is_ready):
+            if record.fields[layout.STATE] == layout.RETURNED and output is not None and safely(output.is_ready):
                 with self._recorder.lock:
-                    record.state = layout.COMPLETED
-                    if record.offset and self._recorder.ring is not None:
-                        self._recorder.ring.write(record)
+                    record.fields[layout.STATE] = layout.COMPLETED
 
 
 def _shape(array: Any) -> Hashable:

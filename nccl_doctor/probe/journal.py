@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import time
@@ -9,6 +10,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from . import layout
+from .node import open_local
 
 # Values of one sort beyond this many are not numbered, so that memory stays bounded.
 MAX_NUMBERED = 20_000
@@ -20,11 +22,13 @@ class Journal:
         self._numbers: dict[str, dict[Hashable, int]] = {}
 
     def write(self, fact: str, **fields: Any) -> None:
-        line = json.dumps({"fact": fact, "time": time.monotonic(), **fields}) + "\n"
+        # The first newline ends whatever a full disk cut short.
+        line = b"\n%s\n" % json.dumps({"fact": fact, "time": time.monotonic(), **fields}).encode()
         # Opened for each fact: a job that closes or reuses descriptors must never receive these bytes.
-        descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        descriptor = open_local(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         try:
-            os.write(descriptor, line.encode())
+            if os.write(descriptor, line) < len(line):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         finally:
             os.close(descriptor)
 

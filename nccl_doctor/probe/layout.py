@@ -14,6 +14,7 @@ from __future__ import annotations
 import struct
 
 LOCAL_VARIABLE = "NCCL_DOCTOR_LOCAL"
+DEFAULTS_VARIABLE = "NCCL_DOCTOR_DEFAULTS"  # Names the variables that the launcher set, and the user did not.
 
 JOURNAL, RING, STATUS, HELD = ".journal", ".ring", ".status", ".held"
 
@@ -21,21 +22,28 @@ SPY_WORKS = "spy-works"  # The agent makes this file once py-spy has read a proc
 NODE_NAME = "node"  # Holds the name of the agent's directory in the run directory.
 LEAVE = "leave"  # The node's launcher makes this file to send its agent away.
 
-# Calls made, backward passes begun, backward passes running, when the probe's thread last ran.
-HEADER = struct.Struct("<QQQd")
-FIELD = struct.Struct("<Q")
-CLOCK = struct.Struct("<d")
-CALLS_AT, STEPS_AT, BACKWARDS_AT, POLLED_AT = 0, 8, 16, 24
+# Calls made, backward passes begun, backward passes running, when the probe's thread last ran, the gaps.
+HEADER = struct.Struct("=QQQdQ")
+FIELD = struct.Struct("=Q")
+CLOCK = struct.Struct("=d")
+CALLS_AT, STEPS_AT, BACKWARDS_AT, POLLED_AT, GAPS_AT = 0, 8, 16, 24, 32
+
+# A bit for each of the model's gaps. They are in the ring, since a full disk takes no more of the journal.
+GAPS = ("fault", "unseen-calls", "graphs", "streams", "no-status", "no-reduce-op")
+FAULT, UNSEEN_CALLS, GRAPHS, STREAMS, NO_STATUS, NO_REDUCE_OP = (1 << bit for bit in range(len(GAPS)))
 
 # A thread, and a number that changes whenever it makes a call, or begins or ends a wait.
-MARK = struct.Struct("<QQ")
+MARK = struct.Struct("=QQ")
 MAIN_THREAD = 0
 
-# index, seq, ticket, numel, thread, batch, waited_at, step, called_at, ended_at,
-# signature, path, handling, failure, state, wait. Zero stands for "none".
-RECORD = struct.Struct("<8Q2d4I2B6x")
+# A call. Zero stands for "none", and times are nanoseconds.
+RECORD = struct.Struct("=16Q")
+(
+    INDEX, SEQ, TICKET, NUMEL, THREAD, BATCH, WAITED_AT, STEP,
+    CALLED_AT, ENDED_AT, SIGNATURE, PATH, HANDLING, FAILURE, STATE, WAIT,
+) = range(16)  # fmt: skip
 
-THREAD_SLOTS = 32
+THREAD_SLOTS = 128
 RING_SLOTS = 2048
 LATEST_SLOTS = 2048  # The last call of each channel, once the ring has dropped it.
 PINNED_SLOTS = 256  # Calls that are waited for after the ring has dropped them.

@@ -8,9 +8,9 @@ import functools
 import hashlib
 import json
 import os
-import stat
 import subprocess
 import sys
+from collections.abc import Callable
 
 from . import layout
 
@@ -31,9 +31,26 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 def make_private_directory(path: str) -> None:
     with contextlib.suppress(FileExistsError):
         os.mkdir(path, 0o700)
-    found = os.lstat(path)
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
+    os.close(_open_directory(path))
+
+
+def open_local(path: str, flags: int) -> int:
+    """An opener for the local directory's files. Once the agent has removed that, anyone could make it again."""
+    folder, name = os.path.split(path)
+    directory = _open_directory(folder)
+    try:
+        return os.open(name, flags | os.O_NOFOLLOW, 0o600, dir_fd=directory)
+    finally:
+        os.close(directory)
+
+
+def _open_directory(path: str) -> int:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    found = os.fstat(descriptor)
+    if found.st_uid != os.geteuid() or found.st_mode & 0o077:
+        os.close(descriptor)
         raise PermissionError(f"{path} is not a private directory of this user")
+    return descriptor
 
 
 def node_key() -> str:
@@ -61,14 +78,39 @@ def local_directory() -> str:
             make_private_directory(path)
             _move_nccl_log(given, path)
             return path
+    _move_nccl_log(given, None)
     raise OSError(f"no directory can be made in {parent}, /tmp or /dev/shm")
 
 
-def _move_nccl_log(given: str, path: str) -> None:
+def _move_nccl_log(given: str, path: str | None) -> None:
     """NCCL writes to the console if its file cannot be made."""
-    folder, name = os.path.split(os.environ.get("NCCL_DEBUG_FILE", ""))
-    if folder == given.replace("%", "%%") and path != given:
-        os.environ["NCCL_DEBUG_FILE"] = os.path.join(path.replace("%", "%%"), name)
+    file = os.environ.get("NCCL_DEBUG_FILE", "")
+    folder, name = os.path.split(file)
+    if os.path.dirname(folder) != given.replace("%", "%%") or path == given:
+        return
+    if path is None:
+        os.environ.pop("NCCL_DEBUG_FILE")
+        os.environ.pop("NCCL_DEBUG", None)
+    else:
+        folder = os.path.join(path, os.path.basename(folder))
+        make_private_directory(folder)
+        os.environ["NCCL_DEBUG_FILE"] = os.path.join(folder.replace("%", "%%"), name)
+
+
+def leave_children_alone() -> Callable[[], None]:
+    """Each new Python would read the probe from the run directory, and hang with it. Gives the way back."""
+    before = os.environ.get("PYTHONPATH", "")
+    kept = [entry for entry in before.split(os.pathsep) if os.path.abspath(entry) != os.path.dirname(_PACKAGE)]
+    after = os.pathsep.join(kept)
+
+    def change(old: str, new: str) -> None:
+        if os.environ.get("PYTHONPATH", "") == old != new:
+            os.environ["PYTHONPATH"] = new
+            if not new:
+                del os.environ["PYTHONPATH"]
+
+    change(before, after)
+    return lambda: change(after, before)
 
 
 def may_become_rank() -> bool:
@@ -88,7 +130,7 @@ def portable_command(probe: str, module: str, *arguments: str) -> list[str]:
 
 def ensure_agent(probe: str, local: str, *launcher: str) -> int | None:
     """Start this node's agent unless it is running, and return its pid where that is known."""
-    lock = os.open(os.path.join(local, AGENT_LOCK), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    lock = open_local(os.path.join(local, AGENT_LOCK), os.O_RDWR | os.O_CREAT)
     try:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -113,6 +155,15 @@ def ensure_agent(probe: str, local: str, *launcher: str) -> int | None:
         return int(started.stdout)
     finally:
         os.close(lock)
+
+
+def running_agent(local: str) -> int | None:
+    with contextlib.suppress(OSError, ValueError), open(os.path.join(local, AGENT_LOCK), opener=open_local) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return int(lock.read())
+    return None
 
 
 def admit_agent(local: str) -> int | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -50,39 +50,64 @@ class Paths:
         self.runtime_dirs = runtime_dirs
         self._journal = journal
         self._numbers = journal.known("path")
+        self._by_stack: dict[tuple[int, ...], int] = {}  # The same, found with less work.
         self._shown: dict[str, int] = {}
         self._code: dict[int, CodeType] = {}  # Held, so that no other code object takes the same id.
 
     def number(self, top: FrameType | None, outer: Callable[[], FrameType | None] | None = None) -> int:
         """If these frames hold no place in the program, the path goes on with `outer`'s."""
         shown = self._shown
-        frames = []
         key = []
-        has_place = False
         frame = top
+        try:
+            while frame is not None:
+                code = frame.f_code
+                if shown[code.co_filename]:
+                    key.append(id(code))
+                    key.append(frame.f_lasti)
+                frame = frame.f_back
+            return self._by_stack[tuple(key)]
+        except KeyError:
+            pass
+        frames = list(self._shown_frames(top))
+        own = self._short_of_fork(top)
+        if not self._has_place(own):
+            beyond = self._short_of_fork(outer()) if outer is not None else []
+            return self._add(own + beyond) if self._has_place(beyond) else 0
+        number = self._add(own)
+        if max(len(self._by_stack), len(self._numbers)) < MAX_NUMBERED:
+            self._by_stack[self._key(frames)] = number
+        return number
+
+    def _shown_frames(self, frame: FrameType | None, until: str = "") -> Iterator[FrameType]:
         while frame is not None:
-            code = frame.f_code
-            keep = shown.get(code.co_filename)
-            if keep is None:
-                keep = shown[code.co_filename] = self._classify(code.co_filename)
-            if keep:
-                frames.append(frame)
-                key.append((id(code), frame.f_lasti))
-                has_place = has_place or keep == PLACE
-            frame = None if not keep and code.co_name == FORKED_AT else frame.f_back
-            if frame is None and not has_place and outer is not None:
-                frame, outer = outer(), None
-        if not has_place:
-            return 0
-        return self._numbers.get(tuple(key)) or self._add(tuple(key), frames)
+            file = frame.f_code.co_filename
+            if file not in self._shown:
+                self._shown[file] = self._classify(file)
+            if self._shown[file]:
+                yield frame
+            elif frame.f_code.co_name == until:
+                return
+            frame = frame.f_back
+
+    def _short_of_fork(self, top: FrameType | None) -> list[FrameType]:
+        return list(self._shown_frames(top, FORKED_AT))
+
+    def _has_place(self, frames: list[FrameType]) -> bool:
+        return any(self._shown[frame.f_code.co_filename] == PLACE for frame in frames)
+
+    def _key(self, frames: list[FrameType]) -> tuple[int, ...]:
+        if len(self._numbers) < MAX_NUMBERED:
+            self._code.update((id(frame.f_code), frame.f_code) for frame in frames)
+        return tuple(part for frame in frames for part in (id(frame.f_code), frame.f_lasti))
 
     def _classify(self, file: str) -> int:
         if origin(file, self.stdlib, self.runtime_dirs) != RUNTIME:
             return PLACE
         return KEPT if any(part in file for part in TELLING) else LEFT_OUT
 
-    def _add(self, key: tuple[tuple[int, int], ...], frames: list[FrameType]) -> int:
-        if len(self._numbers) >= MAX_NUMBERED:
-            return 0
-        self._code.update((id(frame.f_code), frame.f_code) for frame in frames)
-        return self._journal.number("path", key, describe_frames((f, f.f_lineno) for f in frames))
+    def _add(self, frames: list[FrameType]) -> int:
+        key = self._key(frames)
+        return self._numbers.get(key) or self._journal.number(
+            "path", key, describe_frames((frame, frame.f_lineno) for frame in frames)
+        )

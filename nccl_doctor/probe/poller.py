@@ -11,14 +11,13 @@ import time
 from typing import Any
 
 from . import held, layout, node
+from .groups import STATUS_DUMPS
 from .guard import safely, signals_blocked
 from .paths import describe_error, stack_of
 from .recorder import Recorder
 
 INTERVAL = 0.25
 MAX_REVIVALS = 3
-# Status-only dumps. Unlike a full dump they make no CUDA call, so they cannot freeze the rank.
-DUMPS = {"nccl": "_dump_nccl_trace_json", "gloo": "_dump_fr_trace_json"}
 
 
 def start(recorder: Recorder) -> None:
@@ -38,10 +37,14 @@ class Poller:
         self._published = ""
         self._agent: int | None = None
         self._revivals = 0
+        self._marks: dict[int, int] = {}
 
     def run(self) -> None:
-        if self._until_joined():
-            self._watch()
+        """A fault that left this thread would be printed on the job's stderr."""
+        if safely(self._until_joined):
+            for round in itertools.count(1):
+                safely(self._watch, round)
+                time.sleep(INTERVAL)
 
     def _until_joined(self) -> bool:
         """Without py-spy, only this thread can show where a rank that never joins stands."""
@@ -56,23 +59,19 @@ class Poller:
                     return False
             safely(self._publish, 0)
 
-    def _watch(self) -> None:
+    def _watch(self, round: int) -> None:
         ring = self._recorder.ring
         assert ring is not None
-        previous: dict[int, int] = {}
-        for round in itertools.count(1):
-            marks = ring.marks.copy()
-            if any(previous.get(thread) == mark for thread, mark in marks.items()):
-                if self._recorder.when_quiet is not None:
-                    safely(self._recorder.when_quiet)
-                safely(self._publish, ring.calls)
-                layout.CLOCK.pack_into(ring.memory, layout.POLLED_AT, time.monotonic())
-            previous = marks
-            if round % 2 == 0:
-                safely(held.arm, self._recorder)
-            if round % 8 == 0:
-                safely(self._revive_agent)
-            time.sleep(INTERVAL)
+        previous, self._marks = self._marks, ring.marks()
+        if any(previous.get(thread) == mark for thread, mark in self._marks.items()):
+            if self._recorder.when_quiet is not None:
+                safely(self._recorder.when_quiet)
+            safely(self._publish, ring.calls)
+            layout.CLOCK.pack_into(ring.memory, layout.POLLED_AT, time.monotonic())
+        if round % 2 == 0:
+            safely(held.arm, self._recorder)
+        if round % 8 == 0:
+            self._revive_agent()
 
     def _revive_agent(self) -> None:
         """A node whose agent has been killed would look like a node that has frozen."""
@@ -95,22 +94,17 @@ class Poller:
         text = json.dumps(status)
         if text != self._published:
             path = self._recorder.stem + layout.STATUS
-            with open(path + ".new", "w") as file:
+            with open(path + ".new", "w", opener=node.open_local) as file:
                 file.write(text)
             os.replace(path + ".new", path)
             self._published = text
 
     def _counters(self) -> list[dict[str, Any]]:
-        native = sys.modules["torch"]._C._distributed_c10d
-        backends = {b for group in list(self._recorder.groups.values()) for b in group.values()}
-        statuses = {
-            name: json.loads(getattr(native, dump)(False, False)).get("pg_status", {})
-            for name, dump in DUMPS.items()
-            if hasattr(native, dump) and any(backend.name == name for backend in backends)
-        }
+        backends = {b for group in list(self._recorder.groups.values()) for b in group.values() if b.has_status}
+        statuses = {name: self._status(name) for name in {backend.name for backend in backends}}
         counters = []
         for backend in sorted(backends, key=lambda backend: (backend.group, backend.name)):
-            status = statuses.get(backend.name, {}).get(str(backend.recorder_id))
+            status = statuses[backend.name].get(str(backend.recorder_id))
             if status is not None:
                 counters.append(
                     {
@@ -121,6 +115,15 @@ class Poller:
                     }
                 )
         return counters
+
+    def _status(self, backend: str) -> dict[str, Any]:
+        """Torch reads its maps without a lock, and a call that makes a communicator adds to them without the GIL."""
+        dump = getattr(sys.modules["torch"]._C._distributed_c10d, STATUS_DUMPS[backend])
+        with self._recorder.lock:
+            if any(record.fields[layout.STATE] == layout.CALLED for record in self._recorder.set_ups):
+                return {}
+            text = dump(False, False)
+        return dict(json.loads(text).get("pg_status", {}))
 
 
 def _exception_in_flight() -> list[dict[str, Any]] | None:

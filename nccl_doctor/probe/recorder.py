@@ -8,29 +8,56 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from . import layout, node
-from .guard import safely
+from .guard import is_from_signal_handler, safely
 from .journal import Journal
+from .layout import ASKED, BLOCKED, ENDED_AT, STATE, THREAD, WAIT, WAITED_AT
 from .paths import Paths, describe_error
-from .ring import Record, Ring
-from .trail import Trail
+from .ring import Channel, Record, Ring
+from .trail import Stop, Trail
+
+T = TypeVar("T")
 
 
-class ThreadState(threading.local):
+class ThreadState:
     """What one thread is in the middle of."""
+
+    __slots__ = ("batch", "id", "latest", "method", "outer")
 
     def __init__(self) -> None:
         ident = threading.get_ident()
         thread = threading._active.get(ident)  # type: ignore[attr-defined]
         # Autograd's and gloo's threads are not Python's own. They work for the main thread.
-        self.native = thread is None or isinstance(thread, threading._DummyThread)
-        self.id = layout.MAIN_THREAD if self.native or thread is threading.main_thread() else ident
+        is_native = thread is None or isinstance(thread, threading._DummyThread)
+        self.outer = _main_frame if is_native else None
+        self.id = layout.MAIN_THREAD if is_native or thread is threading.main_thread() else ident
+        self.method: tuple[Any, ...] | None = None  # The arguments of a process group's method, the group first.
         self.latest: Record | None = None
         self.batch: list[Record] | None = None
+
+
+class _Threads(threading.local):
+    def __init__(self) -> None:
+        self.own = ThreadState()
+
+
+class Sort:
+    """What calls with the same arguments have in common. `kind` is what the trail tells calls from one line apart by.
+
+    Only a call of set-up has no kind.
+    """
+
+    __slots__ = ("channel", "kind", "signature", "stops")
+
+    def __init__(self, signature: int, channel: Channel | None, kind: Hashable = None) -> None:
+        self.signature = signature
+        self.channel = channel
+        self.kind = kind
+        self.stops: dict[int, Stop | None] = {}  # By path.
 
 
 class Recorder:
@@ -40,13 +67,17 @@ class Recorder:
         self.journal = Journal(self.stem)
         self.paths = Paths(self.journal, _runtime_dirs())
         self.lock = threading.RLock()
-        self.thread = ThreadState()
+        self.threads = _Threads()
         self.ring: Ring | None = None  # Only a process that joins a world has one.
         self.trail: Trail | None = None
         self.when_quiet: Callable[[], None] | None = None  # For the probe's thread to call.
         self.poller: threading.Thread | None = None
-        self.groups: dict[str, Any] = {}
-        self.works: weakref.WeakKeyDictionary[Any, list[Record]] = weakref.WeakKeyDictionary()
+        self.groups: dict[Hashable, Any] = {}
+        self.sorts: dict[Hashable, Any] = {}  # For `calls`, by a call's group and arguments.
+        self.works: dict[weakref.ref[Any], list[Record]] = {}
+        self.set_ups: list[Record] = []  # Calls that may be making a communicator.
+        self.gaps = 0
+        self.first_stream: int | None = None
         self.steps = 0
         self.backward: list[Record] | None = None  # The all_reduce calls of the running backward pass.
         self.loaders: dict[int, int] = {}
@@ -61,50 +92,80 @@ class Recorder:
             environment={name: os.environ[name] for name in node.IDENTITY if name in os.environ},
         )
 
-    def begin(self, record: Record) -> Record:
-        """Stamp a call with its circumstances and write it, before torch acts on it."""
+    def guarded(self, function: Callable[..., T], *args: Any) -> T | None:
+        """As `safely`, for work without which the record is wrong, and not only poorer."""
+        try:
+            return function(*args)
+        except BaseException as error:
+            self.absorb(error)
+            return None
+
+    def absorb(self, error: BaseException) -> None:
+        """`guarded`'s handler, for the paths that every call takes. It raises what belongs to the job."""
+        safely(self.note_gap, layout.FAULT)
+        if not isinstance(error, Exception) or is_from_signal_handler(error):
+            raise error
+
+    def note_gap(self, gap: int) -> None:
         assert self.ring is not None
-        thread = self.thread
-        record.thread = thread.id
-        record.step = self.steps
-        error = sys.exc_info()[1]
+        self.gaps |= gap
+        layout.FIELD.pack_into(self.ring.memory, layout.GAPS_AT, self.gaps)
+
+    def begin(self, record: Record, sort: Sort, numel: int, thread: ThreadState, caller: FrameType | None) -> Record:
+        """Stamp a call with its circumstances and write it, before torch acts on it."""
+        ring: Ring = self.ring  # type: ignore[assignment]
+        trail: Trail = self.trail  # type: ignore[assignment]
         with self.lock:
-            record.path = self.paths.number(sys._getframe(1), _main_frame if thread.native else None)
+            path = self.paths.number(caller, thread.outer)
+            ring.add(record, sort.channel, sort.signature, numel, path, thread.id, self.steps)
+            stop = sort.stops.get(path) or self._first_from(path, sort, record)
+            if stop is not None:
+                trail.visit(stop, self.steps, thread.id)
+            error = sys.exc_info()[1]
             if error is not None:
-                record.handling = self.number_error(error)
-            self.ring.add(record)
-            if record.kind is not None and self.trail is not None:
-                safely(self.trail.visit, record.kind, record.path, self.steps, record.signature, thread.id)
+                record.fields[layout.HANDLING] = self.number_error(error)
         return record
+
+    def _first_from(self, path: int, sort: Sort, record: Record) -> Stop | None:
+        assert self.trail is not None
+        if sort.kind is None or (record.fields[layout.SEQ] == 1 and sort.channel is not None and sort.channel.sets_up):
+            self.set_ups = [*(other for other in self.set_ups if other.fields[STATE] == layout.CALLED), record]
+        sort.stops[path] = stop = None if sort.kind is None else self.trail.stop(sort.kind, path, sort.signature)
+        return stop
 
     def milestone(self, name: str) -> None:
         """Note a part of a training step that is no call: see `model.Turn`."""
-        if self.trail is not None and not self.thread.id:
+        if self.trail is not None and not self.threads.own.id:
             with self.lock:
-                self.trail.visit(name, self.paths.number(sys._getframe(1)), self.steps)
+                if (stop := self.trail.stop(name, self.paths.number(sys._getframe(1)))) is not None:
+                    self.trail.visit(stop, self.steps, layout.MAIN_THREAD)
 
     def settle(self, record: Record, state: int, error: BaseException | None = None) -> None:
         """Note that the host is done with a call or with a wait for it."""
         assert self.ring is not None
         with self.lock:
-            record.state = state
-            record.ended_at = time.monotonic()
-            if error is not None:
-                record.failure = self.number_error(error)
-            self.ring.write(record)
-            self.ring.mark(self.thread.id)
+            failure = 0 if error is None else self.number_error(error)
+            if record.is_loose:
+                self.ring.pin(record)
+            fields = record.fields
+            fields[ENDED_AT], fields[layout.FAILURE], fields[STATE] = time.monotonic_ns(), failure, state
+            self.ring.mark(self.threads.own.id)
 
-    def set_wait(self, records: list[Record], wait: int) -> None:
-        assert self.ring is not None
-        with self.lock:
-            for record in records:
-                record.wait = wait
-                if wait in (layout.BLOCKED, layout.ASKED) and not record.waited_at:
-                    record.waited_at = self.ring.calls + 1
-                    record.thread = self.thread.id
-                self.ring.write(record)
-            if wait in (layout.BLOCKED, layout.POLLED):  # The wait may begin long after the call.
-                self.ring.mark(self.thread.id)
+    def set_wait(self, records: list[Record], wait: int) -> int:
+        """Gives the calling thread."""
+        ring: Ring = self.ring  # type: ignore[assignment]
+        thread = self.threads.own.id
+        for record in records:
+            if record.is_loose:
+                with self.lock:
+                    ring.pin(record)
+            fields = record.fields
+            if wait >= BLOCKED and not fields[WAITED_AT]:
+                fields[WAITED_AT], fields[THREAD] = ring.calls + 1, thread
+            fields[WAIT] = wait
+        if layout.UNSEEN < wait < ASKED:  # The wait may begin long after the call.
+            ring.mark(thread)
+        return thread
 
     def number_error(self, error: BaseException) -> int:
         chain = describe_error(error)

@@ -4,113 +4,132 @@ from __future__ import annotations
 
 import mmap
 import os
-import time
-from collections.abc import Hashable
+import threading
+from time import monotonic_ns
 
 from . import layout
+from .layout import ASKED, BLOCKED, CALLED, POLLED, RING_SLOTS, STATE, WAIT
+from .node import open_local
+
+_pack_into = layout.RECORD.pack_into
+_CALLS = layout.CALLS_AT // layout.FIELD.size
 
 
 class Channel:
-    """A sequence of calls that peers number alike."""
+    """A sequence of calls that peers number alike. With `sets_up`, the first may make a communicator."""
 
-    __slots__ = ("count", "latest", "offset")
+    __slots__ = ("count", "kept", "latest", "sets_up")
 
-    def __init__(self) -> None:
+    def __init__(self, sets_up: bool = False) -> None:
         self.count = 0
         self.latest = 0
-        self.offset = 0
+        self.kept: memoryview | None = None
+        self.sets_up = sets_up
 
 
 class Record:
-    """One call. See `layout.RECORD`."""
+    """One call. Its `fields` are those of `layout.RECORD`: in the file or, once it `is_loose`, a copy of its own."""
 
-    index = seq = ticket = numel = thread = batch = waited_at = step = 0
-    signature = path = handling = failure = offset = 0
-    called_at = ended_at = 0.0
-    state = layout.CALLED
-    wait = layout.UNSEEN
-    channel: Channel | None = None
-    kind: Hashable = None  # What the trail tells calls from one line apart by.
+    __slots__ = ("channel", "fields", "is_loose")
+
+    channel: Channel | None
+    fields: memoryview
+    is_loose: bool
 
 
 class Ring:
+    """Used under the recorder's lock. A record's fields and a thread's mark are changed without it."""
+
     def __init__(self, stem: str) -> None:
-        descriptor = os.open(stem + layout.RING, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        descriptor = open_local(stem + layout.RING, os.O_RDWR | os.O_CREAT | os.O_EXCL)
         try:
             # A write to a sparse mapping on a full disk would kill the rank with SIGBUS.
             os.posix_fallocate(descriptor, 0, layout.SIZE)
-            self.memory = mmap.mmap(descriptor, layout.SIZE)
+            self.memory = memoryview(mmap.mmap(descriptor, layout.SIZE))
         finally:
             os.close(descriptor)
+        self.words = self.memory.cast("Q")
         self.calls = 0
-        self.marks: dict[int, int] = {}
-        self._ticks = 0
-        self._mark_offsets: dict[int, int] = {}
-        self._slots: list[Record | None] = [None] * layout.RING_SLOTS
+        self._mark_words: dict[int, int] = {}
+        self._mark_lock = threading.RLock()
+        self._views = [self._view(layout.RING_AT, slot) for slot in range(RING_SLOTS)]
+        self._nowhere = _copy(self._views[0])  # For records that are done with, should anyone still write to them.
+        self._nowhere[STATE] = layout.RETURNED
+        self._slots: list[Record | None] = [None] * RING_SLOTS
         self._pinned: list[Record | None] = [None] * layout.PINNED_SLOTS
         self._pins = 0
         self._channels_kept = 0
 
-    def add(self, record: Record) -> None:
-        slot = self.calls % layout.RING_SLOTS
-        self.calls = record.index = self.calls + 1
-        record.called_at = time.monotonic()
-        if record.channel is not None:
-            record.channel.count = record.seq = record.channel.count + 1
-            record.channel.latest = record.index
+    def add(
+        self, record: Record, channel: Channel | None, signature: int, numel: int, path: int, thread: int, step: int
+    ) -> None:
+        slot = self.calls % RING_SLOTS
         old = self._slots[slot]
+        record.fields = fields = self._views[slot]
         if old is not None:
-            self._evict(old)
+            if fields[WAIT] == ASKED and fields[STATE] != CALLED:  # As nearly all are by now.
+                old.fields = self._nowhere
+            else:
+                old.fields, old.is_loose = _copy(fields), True
+                if fields[STATE] == CALLED or fields[WAIT] in (POLLED, BLOCKED):
+                    self.pin(old)
+            if old.channel is not None and old.channel.latest + RING_SLOTS == self.calls + 1:
+                self._keep(old.channel, fields)
         self._slots[slot] = record
-        record.offset = layout.RING_AT + slot * layout.RECORD.size
-        self.write(record)
-        layout.FIELD.pack_into(self.memory, layout.CALLS_AT, self.calls)
-        self.mark(record.thread)
-
-    def write(self, r: Record) -> None:
-        if not r.offset:
-            self._pin(r)
-        # Packed first and copied second: pack_into would show a reader a zeroed record in between.
-        self.memory[r.offset : r.offset + layout.RECORD.size] = layout.RECORD.pack(
-            r.index, r.seq, r.ticket, r.numel, r.thread, r.batch, r.waited_at, r.step,
-            r.called_at, r.ended_at, r.signature, r.path, r.handling, r.failure, r.state, r.wait,
-        )  # fmt: skip
+        record.channel, record.is_loose = channel, False
+        self.calls = index = self.calls + 1
+        seq = 0
+        if channel is not None:
+            channel.count = seq = channel.count + 1
+            channel.latest = index
+        # A reader that comes in between finds no signature, and passes the record over.
+        _pack_into(fields, 0, index, seq, 0, numel, thread, 0, 0, step, monotonic_ns(), 0, signature, path, 0, 0, 0, 1)
+        words = self.words
+        words[_CALLS] = index
+        words[self._mark_words.get(thread) or self._add_mark(thread)] = index << 20
 
     def mark(self, thread: int) -> None:
-        offset = self._mark_offsets.get(thread)
-        if offset is None:
-            offset = self._mark_offsets[thread] = self._new_mark_offset()
-        self.marks[thread] = self._ticks = self._ticks + 1
-        self.memory[offset : offset + layout.MARK.size] = layout.MARK.pack(thread, self._ticks)
+        self.words[self._mark_words.get(thread) or self._add_mark(thread)] += 1
 
-    def _new_mark_offset(self) -> int:
-        if len(self._mark_offsets) < layout.THREAD_SLOTS:
-            return layout.MARKS_AT + len(self._mark_offsets) * layout.MARK.size
-        idlest = min((t for t in self.marks if t != layout.MAIN_THREAD), key=self.marks.__getitem__)
-        del self.marks[idlest]
-        return self._mark_offsets.pop(idlest)
+    def marks(self) -> dict[int, int]:
+        return {thread: self.words[word] for thread, word in self._mark_words.copy().items()}
 
-    def _evict(self, record: Record) -> None:
-        """A busy group must not erase a quiet group's count, nor a call that a thread is blocked in."""
-        record.offset = 0
-        channel = record.channel
-        if record.state == layout.CALLED or record.wait in (layout.BLOCKED, layout.POLLED):
-            self.write(record)
-        if channel is not None and channel.latest == record.index:
-            if not channel.offset and self._channels_kept < layout.LATEST_SLOTS:
-                channel.offset = layout.LATEST_AT + self._channels_kept * layout.RECORD.size
-                self._channels_kept += 1
-            if channel.offset:
-                # A copy: should the call change later, the pinned record is the one that counts.
-                pinned, record.offset = record.offset, channel.offset
-                self.write(record)
-                record.offset = pinned
-
-    def _pin(self, record: Record) -> None:
+    def pin(self, record: Record) -> None:
+        """Gives a loose record a place in the file again: a busy thread must not erase another's wait."""
         slot = self._pins % layout.PINNED_SLOTS
         self._pins += 1
-        old = self._pinned[slot]
+        old, view = self._pinned[slot], self._view(layout.PINNED_AT, slot)
         if old is not None:
-            old.offset = 0
+            old.fields, old.is_loose = _copy(view), True
         self._pinned[slot] = record
-        record.offset = layout.PINNED_AT + slot * layout.RECORD.size
+        view[:] = record.fields
+        record.fields, record.is_loose = view, False
+
+    def _keep(self, channel: Channel, fields: memoryview) -> None:
+        """Nor must a busy group erase a quiet one's count. Should the call change, its pinned record counts."""
+        if channel.kept is None and self._channels_kept < layout.LATEST_SLOTS:
+            channel.kept = self._view(layout.LATEST_AT, self._channels_kept)
+            self._channels_kept += 1
+        if channel.kept is not None:
+            channel.kept[:] = fields
+
+    def _view(self, start: int, slot: int) -> memoryview:
+        at = start + slot * layout.RECORD.size
+        return self.memory[at : at + layout.RECORD.size].cast("Q")
+
+    def _add_mark(self, thread: int) -> int:
+        """Gives the word that holds the thread's number. The one before it holds the thread."""
+        with self._mark_lock:
+            if thread not in self._mark_words:
+                if len(self._mark_words) < layout.THREAD_SLOTS:
+                    word = (layout.MARKS_AT + len(self._mark_words) * layout.MARK.size) // layout.FIELD.size + 1
+                else:
+                    marks = self.marks()
+                    word = self._mark_words.pop(min(marks.keys() - {layout.MAIN_THREAD}, key=marks.__getitem__))
+                self.words[word - 1], self.words[word] = thread, self.calls << 20
+                self._mark_words[thread] = word
+            return self._mark_words[thread]
+
+
+def _copy(fields: memoryview) -> memoryview:
+    return memoryview(bytearray(fields)).cast("Q")

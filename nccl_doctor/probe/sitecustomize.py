@@ -69,7 +69,7 @@ def _say_reached() -> None:
         path = os.path.join(_HERE, "reached")
         try:
             if not os.path.exists(path):
-                os.mkdir(path)
+                os.mkdir(path, 0o700)
         except OSError:
             pass
 

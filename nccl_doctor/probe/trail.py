@@ -14,11 +14,11 @@ from .ring import Ring
 
 
 class Stop:
-    __slots__ = ("number", "onward", "visits")
+    __slots__ = ("inward", "number", "onward")
 
     def __init__(self, number: int) -> None:
         self.number = number
-        self.visits = 0
+        self.inward: list[int] = []  # The turns that lead here.
         self.onward: dict[Stop, int] = {}  # The number of the turn to each stop that has followed this one.
 
 
@@ -28,32 +28,40 @@ class Trail:
     def __init__(self, journal: Journal, ring: Ring) -> None:
         self._journal = journal
         self._ring = ring
-        self._counts: list[int] = []
+        self._counts = ring.words[layout.TRAIL_AT // layout.FIELD.size :]
+        self._turns = 0
         self._stops: dict[Hashable, Stop] = {}
         self._nowhere = self._last = Stop(0)
 
-    def visit(self, what: Hashable, path: int, steps: int, signature: int = 0, thread: int = 0) -> None:
+    def stop(self, what: Hashable, path: int, signature: int = 0) -> Stop | None:
         """`what` is a milestone's name or, with a `signature`, what a call has in common with others of its kind."""
-        if len(self._counts) == layout.TRAIL_SLOTS:
-            return
         stop = self._stops.get((what, path))
-        if stop is None:
-            stop = self._stops[what, path] = Stop(len(self._stops) + 1)
+        if stop is None and self._turns < layout.TRAIL_SLOTS:
             self._journal.write("stop", name="" if signature else what, signature=signature, path=path)
-        source = self._nowhere if thread else self._last  # A side thread's calls are counted, in no order.
+            stop = self._stops[what, path] = Stop(len(self._stops) + 1)
+        return stop
+
+    def visit(self, stop: Stop, steps: int, thread: int) -> None:
+        if thread:  # A side thread's calls are counted, in no order.
+            source = self._nowhere
+        else:
+            source, self._last = self._last, stop
         turn = source.onward.get(stop)
         if turn is None:
-            turn = self._add(source, stop, steps)
-        self._counts[turn] = count = self._counts[turn] + 1
-        layout.FIELD.pack_into(self._ring.memory, layout.TRAIL_AT + turn * layout.FIELD.size, count)
-        stop.visits += 1
-        if not thread:
-            self._last = stop
+            self._add(source, stop, steps)
+        else:
+            self._counts[turn] += 1
 
-    def _add(self, source: Stop, stop: Stop, steps: int) -> int:
+    def _add(self, source: Stop, stop: Stop, steps: int) -> None:
+        if self._turns == layout.TRAIL_SLOTS:
+            return
         usual = max(source.onward, key=lambda other: self._counts[source.onward[other]], default=self._nowhere)
-        row = [source.number, stop.number, self._ring.calls, steps, usual.number, usual.visits]
-        self._journal.write("turn", row=row, visits=source.visits)
-        source.onward[stop] = turn = len(self._counts)
-        self._counts.append(0)
-        return turn
+        row = [source.number, stop.number, self._ring.calls, steps, usual.number, self._visits(usual)]
+        self._journal.write("turn", row=row, visits=self._visits(source))
+        source.onward[stop] = self._turns
+        stop.inward.append(self._turns)
+        self._counts[self._turns] = 1
+        self._turns += 1
+
+    def _visits(self, stop: Stop) -> int:
+        return sum(self._counts[turn] for turn in stop.inward)

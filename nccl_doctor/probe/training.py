@@ -3,28 +3,36 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 from typing import Any
 
 from . import layout
 from . import recorder as probe
-from .guard import safely, wrap
+from .guard import safely, step_aside, wrap
 
 MAX_LOADERS = 64
 
 
 def install(torch: Any) -> None:
-    wrap(torch.autograd, "_engine_run_backward", _backward)
+    if hasattr(torch.autograd, "_engine_run_backward"):
+        wrap(torch.autograd, "_engine_run_backward", partial(_backward, False))
+    else:
+        wrap(torch.autograd, "backward", partial(_backward, True))
     wrap(torch.utils.data.DataLoader, "__iter__", _iterate)
     safely(lambda: wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", _followed_by("batch")))
     # Native, so torch.compile never traced it. DDP calls it in each forward pass that expects a backward one.
     safely(lambda: wrap(torch.distributed.Reducer, "prepare_for_backward", _followed_by("forward")))
-    safely(_hook_optimizers, torch.compiler.is_compiling)
+    safely(_hook_optimizers, getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling)
 
 
 def _followed_by(milestone: str) -> Any:
     def make(original: Any) -> Any:
         def method(*args: Any, **kwargs: Any) -> Any:
-            result = original(*args, **kwargs)
+            try:
+                result = original(*args, **kwargs)
+            except BaseException as error:
+                step_aside(error)
+                raise
             if probe.active is not None:
                 safely(probe.active.milestone, milestone)
             return result
@@ -42,17 +50,18 @@ def _hook_optimizers(is_compiling: Any) -> None:
     sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(stepped)
 
 
-def _backward(original: Any) -> Any:
+def _backward(accumulates: bool, original: Any) -> Any:
     def backward(*args: Any, **kwargs: Any) -> Any:
         recorder = probe.active
         # Neither autograd.grad nor activation checkpointing's nested pass is a step.
-        if recorder is None or recorder.backward is not None or not kwargs.get("accumulate_grad"):
+        if recorder is None or recorder.backward is not None or not kwargs.get("accumulate_grad", accumulates):
             return original(*args, **kwargs)
         safely(_enter, recorder)
         try:
             result = original(*args, **kwargs)
         except BaseException as error:
             safely(_leave, recorder, error)
+            step_aside(error)
             raise
         safely(_leave, recorder, None)
         return result
@@ -75,7 +84,7 @@ def _leave(recorder: probe.Recorder, error: BaseException | None) -> None:
     layout.FIELD.pack_into(recorder.ring.memory, layout.BACKWARDS_AT, 0)
     # DDP's reducer waits in C++, at the end of the pass, so this is the only sign of how that went.
     if error is None:
-        recorder.set_wait([record for record in records if record.wait == layout.UNSEEN], layout.ASKED)
+        recorder.set_wait([record for record in records if record.fields[layout.WAIT] == layout.UNSEEN], layout.ASKED)
     else:
         with recorder.lock:
             recorder.journal.write("raised", error=recorder.number_error(error), calls=recorder.ring.calls)

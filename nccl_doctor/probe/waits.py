@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from time import monotonic_ns
 from typing import Any
+from weakref import ref
 
-from . import layout
+from . import groups, layout
 from . import recorder as probe
 from .calls import P2pRecord, name_sender
-from .guard import safely, wrap
+from .guard import safely, step_aside, wrap
+from .layout import ASKED, BLOCKED, ENDED_AT, NOT_WAITED, RETURNED, STATE, WAIT
 from .ring import Record
 
 METHODS = (
-    "allreduce", "allreduce_coalesced", "broadcast", "reduce", "gather", "scatter", "barrier",
+    "allreduce", "allreduce_coalesced", "broadcast", "reduce", "scatter", "barrier", "monitored_barrier",
+    "gather", "gather_single", "gather_into_tensor",
     "allgather", "_allgather_base", "allgather_coalesced", "allgather_into_tensor_coalesced",
     "all_gather_single", "all_gather_single_coalesced",
     "reduce_scatter", "_reduce_scatter_base", "reduce_scatter_tensor_coalesced",
@@ -35,11 +39,21 @@ def _method(original: Any) -> Any:
         recorder = probe.active
         if recorder is None:
             return original(*args, **kwargs)
-        thread = recorder.thread
-        thread.latest = None
-        work = original(*args, **kwargs)
-        if thread.latest is not None and thread.batch is None:
-            safely(_tie, recorder, work, [thread.latest])
+        thread = recorder.threads.own
+        thread.method, thread.latest = args, None
+        try:
+            work = original(*args, **kwargs)
+        except BaseException as error:
+            step_aside(error)
+            raise
+        finally:
+            thread.method = None
+        record = thread.latest
+        if record is not None:
+            try:
+                _tie(recorder, work, [record])
+            except BaseException as error:
+                recorder.absorb(error)
         return work
 
     return method
@@ -47,17 +61,18 @@ def _method(original: Any) -> Any:
 
 def _tie(recorder: probe.Recorder, work: Any, records: list[Record]) -> None:
     if work is None:  # NCCL ran it on the current stream, which is a wait in itself.
-        recorder.set_wait(records, layout.ASKED)
+        recorder.set_wait(records, ASKED)
     else:
-        recorder.works[work] = records
-        recorder.set_wait(records, layout.NOT_WAITED)
+        recorder.works[ref(work, recorder.works.pop)] = records
+        for record in records:
+            record.fields[WAIT] = NOT_WAITED
 
 
 def _start_batch(original: Any) -> Any:
     def start(*args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         if probe.active is not None:
-            probe.active.thread.batch = []
+            probe.active.threads.own.batch = []
         return result
 
     return start
@@ -66,15 +81,16 @@ def _start_batch(original: Any) -> Any:
 def _end_batch(original: Any) -> Any:
     def end(*args: Any, **kwargs: Any) -> Any:
         recorder = probe.active
-        if recorder is None or recorder.thread.batch is None:
+        if recorder is None or recorder.threads.own.batch is None:
             return original(*args, **kwargs)
-        records, recorder.thread.batch = recorder.thread.batch, None
+        records, recorder.threads.own.batch = recorder.threads.own.batch, None
         try:
             work = original(*args, **kwargs)
         except BaseException as error:
-            safely(_failed, recorder, records, error)
+            recorder.guarded(_failed, recorder, records, error)
+            step_aside(error)
             raise
-        safely(_launched, recorder, args, records, work)
+        recorder.guarded(_launched, recorder, args, records, work)
         return work
 
     return end
@@ -83,51 +99,54 @@ def _end_batch(original: Any) -> Any:
 def _launched(recorder: probe.Recorder, args: tuple[Any, ...], records: list[Record], work: Any) -> None:
     def ticket() -> int:
         pg, device = args
-        backend = recorder.groups[pg.group_name][device.type]
+        backend = recorder.groups[groups.key(pg)][device.type]
         return int(backend.ticket(pg._get_backend(device), isinstance(records[0], P2pRecord)))
 
     number = safely(ticket) or 0
     for record in records:
-        record.ticket = number
-        recorder.settle(record, layout.RETURNED)
+        record.fields[layout.TICKET] = number
+        recorder.settle(record, RETURNED)
     _tie(recorder, work, records)
-
-
-def _records(work: Any) -> tuple[probe.Recorder, list[Record]] | None:
-    recorder = probe.active
-    records = None if recorder is None else recorder.works.get(work)
-    return (recorder, records) if recorder is not None and records else None
 
 
 def _wait(original: Any) -> Any:
     def wait(work: Any, *args: Any, **kwargs: Any) -> Any:
-        tied = safely(_records, work)
-        if tied is None:
+        recorder = probe.active
+        if recorder is None:
             return original(work, *args, **kwargs)
-        recorder, records = tied
-        safely(recorder.set_wait, records, layout.BLOCKED)
+        records = None
+        try:
+            records = recorder.works.get(ref(work))
+            if records:
+                thread = recorder.set_wait(records, BLOCKED)
+        except BaseException as error:
+            records = None
+            recorder.absorb(error)
         try:
             result = original(work, *args, **kwargs)
         except BaseException as error:
-            safely(_failed, recorder, records, error)
+            recorder.guarded(_failed, recorder, records or [], error)
+            step_aside(error)
             raise
-        safely(_waited, recorder, records, work)
+        if records:
+            try:
+                now = monotonic_ns()
+                for record in records:
+                    if type(record) is P2pRecord and record.any_source is not None:
+                        name_sender(recorder, record, work)
+                    fields = record.fields
+                    fields[ENDED_AT], fields[STATE], fields[WAIT] = now, RETURNED, ASKED
+                recorder.ring.mark(thread)  # type: ignore[union-attr]
+            except BaseException as error:
+                recorder.absorb(error)
         return result
 
     return wait
 
 
-def _waited(recorder: probe.Recorder, records: list[Record], work: Any) -> None:
-    for record in records:
-        if isinstance(record, P2pRecord) and record.any_source is not None:
-            safely(name_sender, recorder, record, work)
-        record.wait = layout.ASKED
-        recorder.settle(record, layout.RETURNED)
-
-
 def _failed(recorder: probe.Recorder, records: list[Record], error: BaseException) -> None:
     for record in records:
-        record.wait = layout.NOT_WAITED
+        record.fields[WAIT] = NOT_WAITED
         recorder.settle(record, layout.FAILED, error)
 
 
@@ -150,6 +169,7 @@ def _get_future(original: Any) -> Any:
 
 
 def _note(work: Any, wait: int) -> None:
-    tied = _records(work)
-    if tied is not None and tied[1][0].wait == layout.NOT_WAITED:
-        tied[0].set_wait(tied[1], wait)
+    recorder = probe.active
+    records = None if recorder is None else recorder.works.get(ref(work))
+    if recorder is not None and records and records[0].fields[WAIT] == NOT_WAITED:
+        recorder.set_wait(records, wait)

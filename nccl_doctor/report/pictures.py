@@ -3,10 +3,10 @@
 from html import escape
 from itertools import pairwise
 
+from ..model.text import plain
 from ..survey import Survey
 from ..survey.alignment import UNRECORDED, Alignment
 from ..survey.waiting import Knot
-from .text import plain
 
 WIDTH, MAX_BOX, HIGH, GAP, RISE = 1090, 440, 66, 18, 46
 ACROSS, MAX_LAYERS = 4, 8

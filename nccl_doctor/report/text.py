@@ -1,7 +1,6 @@
 """The verdict for a terminal: the answer first, then who stands where, why, and what to do."""
 
 import os
-import re
 import shutil
 import textwrap
 from typing import TextIO
@@ -10,13 +9,13 @@ from rich.console import Console
 from rich.text import Text
 
 from ..model import Attempt, Position, Site, Verdict, name_ranks
+from ..model.text import plain
 
 MAX_ROWS = 12
 MAX_FINDINGS = 4
 MAX_CITED = 4
 LABEL = 9
 WIDTH = 110
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _CAUSES = {
     "code": "; points at the code",
     "machine": "; points at a machine",
@@ -24,11 +23,6 @@ _CAUSES = {
 }
 _SITES = {"now": "Where", "diverged": "Since", "thread": "Thread", "worker": "Worker"}
 _STYLES = {"culprit": "bold red", "suspect": "yellow", "other": ""}
-
-
-def plain(text: str) -> str:
-    """Text that came from a job must not steer the terminal."""
-    return _CONTROL.sub(" ", text)
 
 
 def show(verdict: Verdict, file: TextIO, more: str = "") -> None:

@@ -15,7 +15,7 @@ from textual.widgets import Footer, TabbedContent, TabPane
 
 from .. import export, wishes
 from ..errors import DoctorError
-from ..report.text import plain
+from ..model.text import plain
 from .dialogs import Confirm, Prompt
 from .operations import Operations
 from .overview import Overview

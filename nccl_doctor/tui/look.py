@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from rich.text import Text
 
-from ..report.text import plain
+from ..model.text import plain
 from ..survey import Mark
 from ..survey.stack_classes import Line
 

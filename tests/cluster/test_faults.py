@@ -112,6 +112,25 @@ def test_a_node_whose_agent_alone_has_stopped_is_not_called_frozen(lab):
     assert gist(run.until(lambda: lab.verdict["culprits"] and lab.verdict)) == ("missing-rank", [3], [], ["node2"])
 
 
+def test_a_node_whose_file_system_hangs_just_as_a_rank_there_stalls_is_not_called_frozen(lab):
+    body = """
+        rank, _ = start()
+        for step in range(10**9):
+            dist.all_reduce(torch.ones(1))
+            if rank == 3 and os.path.exists("resume"):
+                # On this node alone, reading the request now blocks for good, and so does this rank.
+                os.system("mkdir /tmp/hung && mkfifo /tmp/hung/request.json && mount --bind /tmp/hung run")
+                open("run/request.json")
+            time.sleep(0.05)
+    """
+    run = lab.doctor(SOON, *TWO_BY_TWO, "python", write_script(lab.shared, body))
+    beat = lab.run / "nodes" / "node2" / "heartbeat.json"
+    run.until(lambda: beat.exists() and json.loads(beat.read_text())["under_way"])
+    (lab.shared / "resume").touch()
+    assert gist(run.until(lambda: lab.verdict)) == ("inconclusive", [], [], [])
+    assert "The ranks on node2 are running" in lab.verdict["why"]
+
+
 @pytest.mark.parametrize("address", ["login", "10.77.0.10"])
 def test_master_addr_on_the_login_node(lab, address):
     script = write_script(lab.shared, "start()")

@@ -3,6 +3,7 @@
 #include <pybind11/pybind11.h>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/utils/pybind.h>
+#include <unistd.h>
 
 using namespace c10d;
 using Tensors = std::vector<at::Tensor>;
@@ -28,6 +29,10 @@ struct Stub : Backend {
   }
   WorkPtr allreduce(Tensors&, const AllreduceOptions& options) override { return collective(options.asyncOp); }
   WorkPtr broadcast(Tensors&, const BroadcastOptions& options) override { return collective(options.asyncOp); }
+  WorkPtr barrier(const BarrierOptions&) override {  // It waits inside the call, here for good.
+    collective(false);
+    for (;;) pause();
+  }
   WorkPtr send(Tensors&, int, int) override { return message(); }
   WorkPtr recv(Tensors&, int, int) override { return message(); }
 

@@ -1,0 +1,50 @@
+"""Tells a node that has frozen from one whose agent is only cut off from the run directory."""
+
+import os
+import shlex
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from ..capture.procs import proc_stat
+from ..errors import DoctorError
+from ..rundir import Heartbeat
+from . import slurm
+
+ANSWER_WITHIN = 6.0
+VALID_FOR = 60.0
+MAX_ASKED = 16
+_STOPPED = ("T", "t")
+
+
+class Liveness:
+    def __init__(self, own: str) -> None:
+        """`own` names this launcher's node directory."""
+        self._own = own
+        self._known: dict[tuple[str, int], tuple[float, bool]] = {}
+
+    def running(self, unheard: dict[str, Heartbeat], may_ask: bool = False) -> list[str]:
+        """The nodes that are up, with no rank stopped. Asking Slurm takes seconds, so its answers are kept."""
+        now = time.monotonic()
+        self._known = {key: found for key, found in self._known.items() if now - found[0] < VALID_FOR}
+        new = {(name, beat.beat): beat for name, beat in unheard.items() if name != self._own and beat.steps}
+        asked = [key for key in new if key not in self._known][:MAX_ASKED] if may_ask else []
+        with ThreadPoolExecutor(MAX_ASKED) as pool:
+            for key, answer in zip(asked, pool.map(_runs, map(new.__getitem__, asked)), strict=True):
+                self._known[key] = (now, answer)
+        found = [name for name, beat in unheard.items() if self._known.get((name, beat.beat), (0, False))[1]]
+        if self._own in unheard:
+            stats = map(proc_stat, unheard[self._own].pids)
+            found += [] if any(stat is not None and stat.state in _STOPPED for stat in stats) else [self._own]
+        return found
+
+
+def _runs(beat: Heartbeat) -> bool:
+    """The step needs nothing but the node's own shell and /proc."""
+    script = f"cat {shlex.join(f'/proc/{pid}/stat' for pid in beat.pids)} 2>/dev/null </dev/null; exit 0"
+    where = f"--nodelist={beat.slurm_node or beat.host}"
+    command = slurm.step(beat.steps[-1].partition(".")[0], 1, where, "/bin/sh", "-c", script)
+    try:
+        lines = slurm.call(*command, timeout=ANSWER_WITHIN, environment=slurm.outside(os.environ)).splitlines()
+    except DoctorError:
+        return False
+    return not any(line.rpartition(")")[2].strip().startswith(_STOPPED) for line in lines)

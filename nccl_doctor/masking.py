@@ -1,0 +1,46 @@
+"""Takes credentials out of text that is about to be stored: command lines, source lines and messages.
+
+Agents import this, so it needs only the standard library of Python 3.9.
+"""
+
+from __future__ import annotations
+
+import re
+
+MASK = "***"
+
+# A name counts by its last word, so `--hf-token` does and `--tokenizer` or `max_tokens` does not.
+_NAME = r"""(?<![a-z])(?:(?<!eos.)(?<!bos.)(?<!pad.)(?<!unk.)(?<!sep.)(?<!cls.)(?<!mask.)token|secret|passw(?:or)?d
+    |credentials?|auth|(?:api|access|secret|private|wandb|license)[_-]?key)"""
+_VALUE = r"""[^\s'",]+"""
+_FORMS = (
+    # An option, in a line or in a list of arguments.
+    rf"""(--?[\w-]{{0,40}}?{_NAME}(?:=|[ ]+(?!-)|['"],[ ]*(?=['"]))['"]?)(?![{{$]){_VALUE}""",
+    # A variable, or a part of a query.
+    rf"""((?:(?-i:(?<![\w.])(?=[A-Z_0-9]+=))|[?&])\w{{0,40}}?{_NAME}=['"]?)(?![{{$])[^\s'",&]+""",
+    # A literal, in code or in a printed mapping.
+    rf"""({_NAME}['"]?\]?[ ]?[=:][ ]?['"])(?![{{$<])[^\s'"]{{6,}}(?=['"])""",
+    r"(\b(?:Bearer|Authorization:[ ]Basic)[ ])[\w.~+/=-]{8,}",
+    r"(://[^\s/:@]{0,100}:)[^\s/@]{1,500}(?=@)",
+    # Tokens that are known by how they begin.
+    r"(?-i:\b(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abps]-|wandb_v1_|nvapi-)(?=[\w-]{0,99}?[A-Z\d])[\w-]{20,})",
+    r"(?-i:\b(AKIA|ASIA)[A-Z\d]{16}\b)",
+)
+_PATTERN = re.compile("|".join(_FORMS), re.IGNORECASE | re.VERBOSE)
+_HINT = re.compile(r"token|secret|passw|cred|auth|key|bearer|@|hf_|gh._|_pat_|glpat|sk-|xox|_v1_|nvapi|a[ks]ia")
+_PRINTED_ARRAY = re.compile(r"\b(tensor|[aA]rray)\((?:[\[\d.-]|nan|inf|True|False)[^)]*\)?")
+
+
+def masked(text: str) -> str:
+    if not _HINT.search(text.lower()):
+        return text
+    return _PATTERN.sub(lambda found: found[found.lastindex or 0] + MASK, text)
+
+
+def masked_message(text: str) -> str:
+    """An exception's message may also hold a tensor, printed."""
+    return _PRINTED_ARRAY.sub(r"\1(...)", masked(text))
+
+
+def masked_log(data: bytes) -> bytes:
+    return "".join(map(masked, data.decode("latin-1").splitlines(keepends=True))).encode("latin-1")

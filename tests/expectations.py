@@ -1,0 +1,55 @@
+"""What a scenario's docstring says of its verdict."""
+
+import ast
+import re
+from pathlib import Path
+
+from .harness import SCENARIOS
+
+# These depend on how torchrun starts ranks or ends them. On gloo the others are forked, which is much faster.
+NEED_TORCHRUN = {"crash", "killed_rank", "never_joins", "uneven_batches", "different_shape", "stopped_rank"}
+
+
+def expected(script):
+    return dict(re.findall(r"^(\w+): (.*)$", ast.get_docstring(ast.parse(script.read_text())), re.MULTILINE))
+
+
+def ranks_in(text):
+    return [int(rank) for rank in text.split()]
+
+
+SCRIPTS = sorted(script for script in SCENARIOS.glob("*.py") if "kind" in expected(script))
+FAULTY = [script for script in SCRIPTS if expected(script)["kind"] != "healthy"]
+HEALTHY = [script for script in SCRIPTS if expected(script)["kind"] == "healthy"]
+TWINNED = [script for script in FAULTY if "twin" in expected(script)]
+
+
+def _is_absence(want):
+    """That is reported only after --stall-after. Everything else runs on the default."""
+    return want["kind"] in ("missing-rank", "rank-frozen", "rendezvous")
+
+
+def flags_for(script):
+    want = expected(script)
+    return [] if want.get("flags") == "none" else [*["--stall-after", "5"] * _is_absence(want), "--kill-after", "0"]
+
+
+def assert_fault_is_named(script, run):
+    want, status = expected(script), run.wait()
+    verdict = run.verdict
+    assert (verdict["kind"], verdict["culprits"], verdict["suspects"]) == (
+        want["kind"],
+        ranks_in(want.get("culprits", "")),
+        ranks_in(want.get("suspects", "")),
+    ), run.stderr
+    assert verdict["confidence"] == ("likely" if _is_absence(want) else "proven")
+    lines = [Path(site["file"]).read_text().splitlines()[site["line"] - 1].strip() for site in verdict["sites"]]
+    assert want["at"] in lines
+    assert {site["rank"] for site in verdict["sites"]} == {*verdict["culprits"], *verdict["suspects"]}
+    assert want.get("says", "") in verdict["summary"] + verdict["why"] + verdict["fix"]
+    assert want.get("phase", "") in verdict["sites"][0]["phase"]
+    assert want.get("phase", "") in run.stderr
+    assert verdict["fix"]
+    assert verdict["summary"] in run.stderr
+    assert status != 0
+    assert run.processes() == []

@@ -1,0 +1,66 @@
+"""Healthy jobs that look stalled. `make soak` runs these many times, on a machine that is kept busy."""
+
+import contextlib
+import json
+import signal
+import time
+
+import psutil
+import pytest
+
+from .harness import forked, tampered, write_script
+from .workloads import TRAINS_UNTIL_RESUMED
+
+RECORDS_VERDICTS = ("--on-verdict", "cat >> verdicts")
+
+
+def reported(run):
+    """Every verdict that was given."""
+    path = run.dir.parent / "verdicts"
+    text, found = path.read_text().strip() if path.exists() else "", []
+    while text:
+        verdict, end = json.JSONDecoder().raw_decode(text)
+        found, text = [*found, verdict], text[end:].strip()
+    return found
+
+
+def signal_each(processes, number):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+@pytest.mark.parametrize("stopped", ["the job", "the job and the launcher", "everything"])
+def test_a_job_that_is_suspended_and_resumed_is_not_reported(doctor, tmp_path, stopped):
+    script = write_script(tmp_path, TRAINS_UNTIL_RESUMED)
+    run = doctor(forked(3, script), "--stall-after", "5", "--kill-after", "0", *RECORDS_VERDICTS)
+    run.until(lambda: run.stdout.count("training") > 9)
+    spared = {"the job": ("capture.agent", "--run-dir"), "the job and the launcher": ("capture.agent",)}.get(
+        stopped, ()
+    )
+    processes = [p for p in run.processes() if not any(word in " ".join(p.cmdline()) for word in spared)]
+    signal_each(processes, signal.SIGSTOP)
+    time.sleep(14)  # The length of the fault: past --stall-after, and past the time after which an agent is silent.
+    signal_each(processes, signal.SIGCONT)
+    before = run.stdout.count("training")
+    run.until(lambda: run.stdout.count("training") > before + 90)
+    run.resume()
+    assert (run.wait(), run.verdict["kind"], reported(run), run.stderr) == (0, "healthy", [], "")
+
+
+@pytest.mark.parametrize("work", ["torch.ones(64, 64).square().sum()", "time.sleep(0.1)"], ids=["busy", "asleep"])
+def test_a_job_that_works_on_without_visible_collectives_is_never_ended(doctor, tmp_path, work):
+    body = f"""
+        start()
+        dist.all_reduce(torch.ones(1))
+        while not os.path.exists(os.environ["SCENARIO_RESUME"]):
+            {work}
+        finish()
+    """
+    hasty = tampered("import nccl_doctor.launch.watchdog as w; w.PATIENCE = 3")
+    run = doctor(forked(2, write_script(tmp_path, body)), "--kill-after", "0", *RECORDS_VERDICTS, prefix=hasty)
+    outcome = run.dir / "outcome.json"
+    run.until(lambda: outcome.exists() and json.loads(outcome.read_text())["request"] >= 3, "three looks")
+    run.resume()
+    assert (run.wait(), run.verdict["kind"]) == (0, "healthy")
+    assert {(v["kind"], *v["culprits"], *v["suspects"]) for v in reported(run)} <= {("inconclusive",), ("healthy",)}
