@@ -13,7 +13,7 @@ import psutil
 
 RANKS = 8
 HEALTHY_FOR = 30
-STALLS = 20
+STALLS = 15
 # Rank 0 takes orders from its stdin, and answers each when all have carried it out.
 JOB = f"""
 import os, sys, time, torch, torch.distributed as dist
@@ -78,9 +78,10 @@ def measure(run: Path, launcher: psutil.Process, order: Callable[[str], list[str
     first = sizes()
     order("call 1000000")
     compare("after a million more calls", first)
-    first = sizes()
-    stall(STALLS)
-    compare(f"after {STALLS} more stalls", first)
+    for _ in range(2):  # The heaps settle during the first.
+        first = sizes()
+        stall(STALLS)
+        compare(f"after {STALLS} more stalls", first)
 
 
 def main() -> None:

@@ -54,7 +54,7 @@ def test_a_bundle_masks_the_command_lines_in_a_log(tmp_path):
         timeouts([0, 2]) + "[rank1]: Traceback (most recent call last):\n"
         '[rank1]:   File "/home/me/train.py", line 4, in <module>\n'
         "[rank1]:     upload()\n"
-        "[rank1]: subprocess.CalledProcessError: Command '['up', '--token', 'hunter2hunter2']' returned 1.\n"
+        "[rank1]: RuntimeError: Command '['up', '--token', 'hunter2hunter2']' returned 1.\n"
     )
     subprocess.run([*DOCTOR, "bundle", "log", "-o", "b.tar.gz"], cwd=tmp_path, check=True)
     with tarfile.open(tmp_path / "b.tar.gz") as bundle:

@@ -134,11 +134,12 @@ class Agent:
             if process.exit.pidfd is not None:
                 poll.register(process.exit.pidfd, select.POLLIN)
         poll.register(self._wakeup, select.POLLIN)
-        if any(descriptor == self._wakeup for descriptor, _ in poll.poll(min(seconds, TICK) * 1000)):
+        ready = {descriptor for descriptor, _ in poll.poll(min(seconds, TICK) * 1000)}
+        if self._wakeup in ready:
             os.read(self._wakeup, 4096)
             self._polled_at = -float("inf")
         for process in self._processes.values():
-            process.tick()
+            process.tick(may_have_ended=not seconds or process.exit.pidfd is None or process.exit.pidfd in ready)
         with contextlib.suppress(OSError):
             for name in os.listdir(self._local):
                 if name.endswith(layout.JOURNAL) and name not in self._processes:

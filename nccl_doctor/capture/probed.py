@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
+import operator
 import os
 import time
 from pathlib import Path
@@ -23,6 +25,10 @@ class Probed:
     def __init__(self, journal: Path) -> None:
         self.stem = journal.with_suffix("")
         self.name = self.stem.name
+        self._journal, self._ring, self._status = (
+            f"{self.stem}{it}" for it in (layout.JOURNAL, layout.RING, layout.STATUS)
+        )
+        self._status_read = (0, 0, 0)
         self.pid = int(self.name.partition("-")[0])
         self.exit = ExitWatch(self.pid, int(self.name.rpartition("-")[2]))
         self.hello: dict[str, Any] = {}
@@ -74,13 +80,19 @@ class Probed:
     def gaps(self) -> list[str]:
         return [name for bit, name in enumerate(layout.GAPS) if self._gaps >> bit & 1]
 
-    def tick(self) -> None:
+    def tick(self, may_have_ended: bool = True) -> None:
+        """This is all that a healthy job costs the agent, so of a rank that has moved it reads only what it must."""
         if not self.alive:
             return
-        self.exit.poll()
+        marks = {} if may_have_ended else self._read_header()
+        if not marks or not marks.items().isdisjoint(self.marks.items()):
+            self.exit.poll()
+            self._read_status()
+            marks = self._read_header()
+        else:
+            self.exit.state = "S"
         self._read_journal()
-        self._read_status()
-        marks = {layout.MAIN_THREAD: 1} if self.gathering else self._read_header()
+        marks = {layout.MAIN_THREAD: 1} if self.gathering else marks
         now = time.monotonic()
         passed, self._ticked = min(now - self._ticked, MAX_TICK), now
         self.quiet = {
@@ -115,26 +127,32 @@ class Probed:
         return [[*row, *next(counts), visits] for row, visits in self._turns]
 
     def _read_ring(self, offset: int, size: int) -> bytes:
-        with (
-            contextlib.suppress(OSError),
-            open(self.stem.with_suffix(layout.RING), "rb", buffering=0) as file,
-        ):
-            data = os.pread(file.fileno(), size, offset)
-            if len(data) == size:
-                return data
-        return b""
+        try:
+            descriptor = os.open(self._ring, os.O_RDONLY)
+        except OSError:
+            return b""
+        try:
+            data = os.pread(descriptor, size, offset)
+        finally:
+            os.close(descriptor)
+        return data if len(data) == size else b""
 
     def _read_header(self) -> dict[int, int]:
         data = self._read_ring(0, layout.RING_AT)
         if not data:
             return {}
         self.calls, self.steps, self.backwards, self.polled, self._gaps = layout.HEADER.unpack_from(data)
-        marks = layout.MARK.iter_unpack(data[layout.MARKS_AT :])
-        return {thread: mark + self._completions for thread, mark in marks if mark}
+        marks = itertools.takewhile(operator.itemgetter(1), layout.MARK.iter_unpack(data[layout.MARKS_AT :]))
+        return {thread: mark + self._completions for thread, mark in marks}
 
     def _read_status(self) -> None:
         with contextlib.suppress(OSError, ValueError):
-            self.status = json.loads(self.stem.with_suffix(layout.STATUS).read_bytes())
+            found = os.stat(self._status)
+            if (found.st_ino, found.st_mtime_ns, found.st_size) == self._status_read:
+                return
+            with open(self._status, "rb") as file:
+                self.status = json.load(file)
+            self._status_read = found.st_ino, found.st_mtime_ns, found.st_size
         # On NCCL the host may be silent while its device works through the queue. That is progress too.
         completed = [c["completed"] for c in self.status.get("counters", ()) if c["backend"] == "nccl"]
         if completed != self._completed:
@@ -142,9 +160,12 @@ class Probed:
             self._completions += 1
 
     def _read_journal(self) -> None:
-        with contextlib.suppress(OSError), open(self.stem.with_suffix(layout.JOURNAL), "rb") as file:
-            file.seek(self._offset)
-            data = file.read()
+        with contextlib.suppress(OSError):
+            if os.stat(self._journal).st_size == self._offset:
+                return
+            with open(self._journal, "rb") as file:
+                file.seek(self._offset)
+                data = file.read()
             whole = data[: data.rfind(b"\n") + 1]
             self._offset += len(whole)
             for line in filter(None, whole.splitlines()):

@@ -24,6 +24,7 @@ IDENTITY = (
 SETTINGS = "settings.json"  # Beside the probe's sitecustomize.
 AGENT_LOCK = "agent.lock"
 
+_ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}  # Or each of the agent's sampling threads would grow one of its own.
 _PR_SET_PTRACER = 0x59616D61
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
@@ -147,7 +148,7 @@ def ensure_agent(probe: str, local: str, *launcher: str) -> int | None:
             pass_fds=[lock],
             start_new_session=True,
             cwd="/",
-            env={name: value for name, value in os.environ.items() if name not in unwanted},
+            env={name: value for name, value in os.environ.items() if name not in unwanted} | _ONE_HEAP,
             check=True,
         )
         os.ftruncate(lock, 0)
