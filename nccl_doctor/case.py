@@ -12,7 +12,6 @@ from .errors import DoctorError
 from .evidence.excerpts import Excerpts
 from .evidence.files.inventory import Progress
 from .evidence.gather import Candidate, Gathered, gather
-from .evidence.limits import MAX_RANKS
 from .model import Attempt, Job, Kind, Verdict
 from .runfiles import RunDir
 
@@ -36,8 +35,6 @@ class Examined(NamedTuple):
 def open_case(
     paths: Sequence[Path], world_size: int | None = None, attempt: int | None = None, progress: Progress | None = None
 ) -> Case:
-    if world_size is not None and not 1 <= world_size <= MAX_RANKS:
-        raise DoctorError(f"the world size must be from 1 to {MAX_RANKS:,}, not {world_size}")
     return choose(gather(paths, world_size, progress), attempt)
 
 

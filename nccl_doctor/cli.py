@@ -15,6 +15,7 @@ from .errors import DoctorError
 if TYPE_CHECKING:
     from .case import Case
     from .model import Verdict
+    from .report.progress import ProgressLine
 
 __version__ = "0.1.0"  # pyproject.toml takes it from here, so that a source tree knows it too.
 
@@ -273,11 +274,13 @@ def bundle(
     `analyze` and `tui` read it, and give the same verdict.
     """
     from . import export
+    from .evidence.gather import gather
     from .model.text import plain
 
     target = export.checked(output, paths, export.BUNDLES)
-    gathered = _open(paths, world_size, None).gathered
-    made = export.bundle.archive(gathered, output.suffix == ".zip", anonymize or bool(replace), replace or ())
+    with _reading() as progress:
+        gathered = gather(paths, world_size, progress)
+        made = export.bundle.archive(gathered, output.suffix == ".zip", anonymize or bool(replace), replace or ())
     export.save(target, made.data)
     print(plain(f"Wrote {output} ({len(made.data) / 1024:,.0f} KiB). {made.verdict.summary}"), file=sys.stderr)
     if made.replaced:
@@ -292,11 +295,16 @@ def bundle(
 
 def _open(paths: list[Path], world_size: int | None, attempt: int | None) -> "Case":
     from .case import open_case
+
+    with _reading() as progress:
+        return open_case(paths, world_size, attempt, progress)
+
+
+def _reading() -> "closing[ProgressLine]":
     from .report.progress import ProgressLine
 
     gc.set_threshold(100_000)  # Large evidence is millions of objects, and almost no cycles.
-    with closing(ProgressLine(sys.stderr)) as progress:
-        return open_case(paths, world_size, attempt, progress)
+    return closing(ProgressLine(sys.stderr))
 
 
 @app.command(

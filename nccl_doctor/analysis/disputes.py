@@ -8,6 +8,7 @@ from .deaths import choked_on_mismatch, last_mismatch
 from .durations import Durations
 from .explain import Explanation
 from .fates import Fate
+from .fixes import fix
 from .graph import Graph, Meeting
 from .root import Root
 
@@ -118,7 +119,7 @@ def _root(graph: Graph, durations: Durations, conflict: Conflict, blame: Blame, 
         sorted(blame.suspects),
         "code",
         explanation.why(likewise),
-        explanation.fix(),
+        fix(explanation),
     )
     due = proven or (conflict.firm and graph.job.outcome.state != "running")
     return Root(finding, waited, paused, 0.0 if due else durations.patience(waited) - paused, explanation.sites())

@@ -16,7 +16,7 @@ _MISCOUNTING = {
 }
 _LACKING = {
     "no-status": "On {version}, this backend has no Flight Recorder status, so which calls had finished was inferred.",
-    "no-reduce-op": "On {version}, the reduce op of calls from native code, such as DDP's, cannot be read.",
+    "no-reduce-op": "On {version}, the reduce op of calls from native code cannot be read.",
 }
 _STREAMS = "{ranks} made calls on several CUDA streams, which need not wait for each other."
 _RESTING_ON_COUNTS: set[Kind] = {

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from .. import frameworks
 from ..model import MAIN_THREAD, Frame, Process, Sample, Stack
 
 # Functions whose native code waits for operations that the probe sees called but not waited for.
@@ -13,7 +14,7 @@ _NATIVE_WAITS = {
 _DEVICE_READ = re.compile(r"\.(item|cpu|tolist|numpy|nonzero)\(|synchronize\(")
 _DEVICE_SYNC = re.compile(r"(cuda|accelerator)\.synchronize\(|_cuda_synchronize\(")
 _STORE_WAIT = re.compile(r"store\.(wait|get)\(")
-_GENERATED = re.compile(r"/torchinductor_|/c[a-z2-7]{51}\.py$")
+_GENERATED = re.compile(frameworks.GENERATED)
 _BUSY = 0.1  # Of one core.
 
 

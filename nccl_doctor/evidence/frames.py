@@ -12,7 +12,7 @@ from .limits import MIB
 _INSTALLED = re.compile(r"(?:^|/)(?:site|dist)-packages/")
 _RUNTIME = re.compile(
     r"(?:^|-packages/|/pytorch/)(?:torch|jax|jaxlib)/|/torch/(?:distributed|autograd|nn|cuda|utils)/"
-    r"|/torchinductor_|/c[a-z2-7]{51}\.py$|/_nccl_doctor_probe/|^<(?!string>|stdin>)"
+    rf"|{frameworks.GENERATED}|/_nccl_doctor_probe/|^<(?!string>|stdin>)"
 )
 _STDLIB = re.compile(r"/lib(?:64)?/python3[.\d]*t?/")
 

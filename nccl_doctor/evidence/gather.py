@@ -19,6 +19,7 @@ from .frames import Frames
 from .joining.attempts import Bundle, attempts
 from .joining.dump_ranks import name_dumps
 from .joining.job import build
+from .limits import MAX_RANKS
 from .reading import read_files
 from .runs import runs
 from .second_look import with_history
@@ -57,6 +58,8 @@ class Gathered(NamedTuple):
 
 
 def gather(paths: Sequence[Path], world_size: int | None = None, progress: Progress | None = None) -> Gathered:
+    if world_size is not None and not 1 <= world_size <= MAX_RANKS:
+        raise DoctorError(f"the world size must be from 1 to {MAX_RANKS:,}, not {world_size}")
     inventory, frames = Inventory(progress), Frames()
     found = find(paths, inventory)
     packed, bundled = PackedRuns(), BundleReader()

@@ -8,8 +8,9 @@ from ..model import Frame, Group, Origin
 from . import accelerate, deepspeed, jax, lightning, megatron, torch_parts
 from .table import Framework, Phase
 
-__all__ = ["Framework", "Phase", "of_world", "origin", "owner", "phases", "role"]
+__all__ = ["GENERATED", "Framework", "Phase", "of_world", "origin", "owner", "phases", "role"]
 
+GENERATED = r"/torchinductor_|/c[a-z2-7]{51}\.py$"  # Inductor's files, wherever its cache is.
 # Those that drive others come first.
 FRAMEWORKS = (
     lightning.LIGHTNING, accelerate.ACCELERATE, deepspeed.DEEPSPEED, megatron.MEGATRON, jax.JAX, *torch_parts.PARTS,

@@ -17,6 +17,7 @@ from .ring import Record
 REDUCE_OPS = ("sum", "avg", "product", "min", "max", "band", "bor", "bxor", "premul_sum")
 MAX_SORTS = 8192  # Shapes may vary without end.
 _SCALARS = ("int", "bool")
+_ENGINE = "_engine_run_backward"
 
 
 class Operator:
@@ -83,8 +84,15 @@ def begin(
     while type(first) is list:
         count *= len(first)
         first = first[0]
-    reduce_op = None
-    if operator.reduce_op is not None:
+    try:
+        caller = sys._getframe(2 if method is None else 3)  # Past the probe's own.
+    except ValueError:
+        caller = None
+    if operator.reduce_op is None:
+        reduce_op = None
+    elif method is None and recorder.backward is not None and (caller is None or caller.f_code.co_name == _ENGINE):
+        reduce_op = 0  # Native code in a backward pass, such as DDP's reducer, only sums. Asking costs the most.
+    else:
         try:  # The method's options answer ten times as fast as the operator's argument, which old torch's does not.
             reduce_op = hash(method[-1].reduceOp)  # type: ignore[index]
         except (AttributeError, TypeError):
@@ -102,10 +110,6 @@ def begin(
     if backend.streams is not None and backend.streams.is_captured(device):
         backend.numbers_p2p = backend.numbers_p2p and not operator.p2p  # Torch's count goes on without ours.
         return None
-    try:
-        caller = sys._getframe(2 if method is None else 3)  # Past the probe's own.
-    except ValueError:
-        caller = None
     if sort.is_plain:
         record = recorder.begin(Record(), sort, sort.numel, thread, caller)
     else:

@@ -4,9 +4,9 @@ from ...model import Finding, name_ranks
 from .. import reported, words
 from ..citations import of_rank
 from ..doubts import is_waiting
-from ..explain import IN_ORDER
 from ..fates import Fate, exit_status
 from ..fates_in_logs import standing_in_logs
+from ..fixes import IN_ORDER
 from ..graph import Graph
 from ..root import Root
 from ..stacks import place

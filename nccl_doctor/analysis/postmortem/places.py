@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 from ...model import Finding, Frame, Kind, Process, name_ranks
 from .. import words
-from ..explain import IN_ORDER, SAME_STEPS
 from ..fates import Fate
+from ..fixes import IN_ORDER, SAME_STEPS
 from ..graph import Graph
 from ..root import Root, sites
 from ..stacks import View, distributed_call, is_in_backward, loops, place, stack_of, worker_place
