@@ -179,6 +179,14 @@ def test_format_2_opens_whole_and_from_an_archive(tmp_path, name, kind, culprits
         assert [note for note in verdict["notes"] if not note.startswith("The samples span")] == []
 
 
+def test_format_3_opens_with_what_the_probe_could_not_see():
+    verdict = verdict_of(FIXTURES / "format-3")
+    assert (verdict["kind"], verdict["culprits"], verdict["suspects"]) == ("inconclusive", [], [0, 1, 2])
+    assert [site["line"] for site in verdict["sites"]] == [12, 10, 12]
+    assert "On torch 2.1.2" in verdict["why"]
+    assert any("no Flight Recorder status" in note for note in verdict["notes"])
+
+
 def test_a_console_with_a_line_lost_is_named_and_its_ranks_are_not_blamed(tmp_path):
     shutil.copytree(FIXTURES / "format-2/consoles", tmp_path, dirs_exist_ok=True)
     lines = (tmp_path / "node2.log").read_text().splitlines(keepends=True)

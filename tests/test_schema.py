@@ -15,7 +15,7 @@ from .log_cases import CASES
 PUBLISHED = ROOT / "docs" / "verdict.schema.json"
 FIXTURES = ROOT / "tests" / "fixtures"
 FIXED = ["schema", "kind", "confidence", "summary", "culprits", "suspects", "hosts", "cause", "sites"]
-RUNS = ["format-1", "format-2/attached", "format-2/frozen", "format-2/trail", "format-2/unshared/node1"]
+RUNS = ["format-1", "format-2/attached", "format-2/frozen", "format-2/trail", "format-2/unshared/node1", "format-3"]
 
 
 @pytest.fixture(scope="module")

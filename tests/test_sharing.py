@@ -25,7 +25,7 @@ from .log_cases import CASES
 from .screens import drive
 
 FIXTURES = Path(__file__).with_name("fixtures")
-STORED = ["format-1", *(f"format-2/{name}" for name in ("frozen", "attached", "unshared", "consoles"))]
+STORED = ["format-1", "format-3", *(f"format-2/{name}" for name in ("frozen", "attached", "unshared", "consoles"))]
 
 
 def bundle(*arguments):

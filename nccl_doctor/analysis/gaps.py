@@ -47,7 +47,7 @@ def tempered(graph: Graph, durations: Durations, root: Root) -> Root:
         f"Stall: the record points at {name_ranks(suspects)}, but it is incomplete. The job may only be slow.",
         suspects=suspects,
         why=f"{reasons[0]} By what was recorded: {finding.summary.partition(': ')[2]} {finding.why}".strip(),
-        fix=f"Look at the lines where the ranks stand. If they bear that out: {finding.fix}",
+        fix=f"First check this against the lines where the ranks stand. {finding.fix}",
     )
     # Where nothing shows that a call is unfinished, the job may be at work unseen. That counts as silence.
     certain = graph.completion.certain
