@@ -22,11 +22,11 @@ def warnings(graph: Graph) -> list[str]:
     ]
 
 
-def _kind(call: Call) -> Hashable:
+def _kind(call: Call, with_op: bool) -> Hashable:
     """Sizes are left out: they may differ in an all_to_all, and elsewhere the job would not have gone on."""
     if call.is_p2p:
         return (call.dtype,)
-    return (call.name,) if "barrier" in call.name else (call.name, call.dtype, call.peer, call.reduce_op)
+    return (call.name,) if "barrier" in call.name else (call.name, call.dtype, call.peer, with_op and call.reduce_op)
 
 
 def _said(call: Call) -> str:
@@ -43,7 +43,8 @@ def _recorded(graph: Graph) -> Iterator[tuple[Channel, str]]:
         for key, numbered in history.channels.items():
             for seq, op in numbered.items():
                 known = first.setdefault((key, seq), op.call)
-                if known is not op.call and _kind(known) != _kind(op.call):
+                with_op = bool(known.reduce_op and op.call.reduce_op)
+                if known is not op.call and _kind(known, with_op) != _kind(op.call, with_op):
                     differing[key] = min(seq, differing.get(key, seq))
     for key, seq in differing.items():
         calls = {
@@ -61,10 +62,11 @@ def _recorded(graph: Graph) -> Iterator[tuple[Channel, str]]:
 def _tallied(graph: Graph) -> Iterator[tuple[Channel, str]]:
     tallies: dict[Channel, dict[int, Tally]] = {}
     examples: dict[tuple[int, Channel, Hashable], Call] = {}
+    with_op = not any("no-reduce-op" in process.gaps for process in graph.processes.values())
     for rank, process in graph.processes.items():
         for turn in process.trail:
             if turn.target.group:
-                key, kind = channel(rank, turn.target), _kind(turn.target)
+                key, kind = channel(rank, turn.target), _kind(turn.target, with_op)
                 tallies.setdefault(key, {}).setdefault(rank, Counter())[kind] += turn.count
                 examples[rank, key, kind] = turn.target
     for key, by_rank in tallies.items():

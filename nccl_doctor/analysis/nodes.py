@@ -46,8 +46,8 @@ def lost_nodes(graph: Graph, durations: Durations) -> list[Root]:
         cause="machine",
         why=f"Its agent fell silent when the job stopped, and {name_ranks(waiters)} {effect}."
         + " Bytes that were sent there stay unacknowledged." * unreached,
-        fix=f"Check that {name_hosts(hosts)} {'is' if len(hosts) == 1 else 'are'} up, and read the console log and "
-        "dmesg there. Start the job again on other nodes.",
+        fix=f"Check that {name_hosts(hosts)} {'is' if len(hosts) == 1 else 'are'} up and can reach the run "
+        "directory, and read the console log and dmesg there. Start the job again on other nodes.",
         hosts=hosts,
     )
     return [Root(finding, meetings, paused, 0.0 if is_gone else durations.patience(meetings) - paused)]
