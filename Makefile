@@ -32,7 +32,7 @@ test-versions: $(READY) $(TORCHES)/2.1 $(TORCHES)/2.4 $(TORCHES)/newest
 	$(BIN)/pytest -n 3 tests/versions $(ARGS)
 
 # ROUNDS=1 is a quick look.
-soak: $(READY)
+soak: $(VENV)/frameworks
 	SOAK_ROUNDS=$(ROUNDS) $(BIN)/pytest -n 6 tests/soak $(ARGS)
 
 lint: $(READY)
