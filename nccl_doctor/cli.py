@@ -46,6 +46,15 @@ def _seconds_option(help: str) -> object:
     return typer.Option(metavar="SECONDS", help=help, parser=_seconds)
 
 
+def _directory_option(help: str) -> object:
+    def directory(text: str) -> Path:
+        if not text:  # As from a variable that is not set. Path would take it for the working directory.
+            raise typer.BadParameter("it is empty")
+        return Path(text)
+
+    return typer.Option(metavar="DIR", help=help, parser=directory)
+
+
 def _number_option(help: str, *flags: str, metavar: str = "N", least: int = 1, most: float = math.inf) -> object:
     def number(text: str) -> int:
         with suppress(ValueError):
@@ -115,7 +124,7 @@ def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The job, as you would start it.")],
     run_dir: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Where evidence goes. Default: nccl-doctor-runs/<job id or time>."),
+        _directory_option("Where evidence goes. Default: nccl-doctor-runs/<job id or time>."),
     ] = None,
     stall_after: Annotated[
         float | None,
@@ -322,9 +331,7 @@ def attach(
         int | None, _number_option("torchrun, another launcher, or any rank, on this machine.", "--pid", metavar="PID")
     ] = None,
     job: Annotated[str | None, typer.Option(metavar="SLURM_JOB_ID", help="A running Slurm job.")] = None,
-    run_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where evidence goes. Default: nccl-doctor-runs/<time>.")
-    ] = None,
+    run_dir: Annotated[Path | None, _directory_option("Where evidence goes. Default: nccl-doctor-runs/<time>.")] = None,
     json: Annotated[bool, typer.Option("--json", help="Print the verdict as JSON.")] = False,
     samples: Annotated[int, _number_option("How often to sample each rank. Default: 4.", least=2, most=100)] = 4,
     interval: Annotated[float, _seconds_option("Time between samples. Default: 1.")] = 1.0,
@@ -356,7 +363,7 @@ def check(
         str | None, typer.Option(metavar="PATH", help="The job's Python. Default: the first on PATH that has torch.")
     ] = None,
     run_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The directory that `run` will get. Default: nccl-doctor-runs.")
+        Path | None, _directory_option("The directory that `run` will get. Default: nccl-doctor-runs.")
     ] = None,
 ) -> None:
     """Say whether diagnosis will work here, and what to mend.

@@ -6,18 +6,20 @@ Agents import this, so it needs only the standard library of Python 3.9.
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping, Sequence
 
 MASK = "***"
+MAX_KNOWN = 256
 
 # A name counts by its last word, so `--hf-token` does and `--tokenizer` or `max_tokens` does not.
 _NAME = r"""(?<![a-z])(?:(?<!eos.)(?<!bos.)(?<!pad.)(?<!unk.)(?<!sep.)(?<!cls.)(?<!mask.)token|secret|passw(?:or)?d
-    |credentials?|auth|(?:api|access|secret|private|wandb|license)[_-]?key)"""
+    |credentials?|auth|amz-signature|goog-signature|(?:api|access|secret|private|wandb|license)[_-]?key)"""
 _VALUE = r"""[^\s'",]+"""
 _FORMS = (
     # An option, in a line or in a list of arguments.
     rf"""(--?[\w-]{{0,40}}?{_NAME}(?:=|[ ]+(?!-)|['"],[ ]*(?=['"]))['"]?)(?![{{$]){_VALUE}""",
     # A variable, or a part of a query.
-    rf"""((?:(?-i:(?<![\w.])(?=[A-Z_0-9]+=))|[?&])\w{{0,40}}?{_NAME}=['"]?)(?![{{$])[^\s'",&]+""",
+    rf"""((?:(?-i:(?<![\w.])(?=[A-Z_0-9]+=))|[?&])[\w-]{{0,40}}?{_NAME}=['"]?)(?![{{$])[^\s'",&]+""",
     # A literal, in code or in a printed mapping.
     rf"""({_NAME}['"]?\]?[ ]?[=:][ ]?['"])(?![{{$<])[^\s'"]{{6,}}(?=['"])""",
     r"(\b(?:Bearer|Authorization:[ ]Basic)[ ])[\w.~+/=-]{8,}",
@@ -27,11 +29,25 @@ _FORMS = (
     r"(?-i:\b(AKIA|ASIA)[A-Z\d]{16}\b)",
 )
 _PATTERN = re.compile("|".join(_FORMS), re.IGNORECASE | re.VERBOSE)
-_HINT = re.compile(r"token|secret|passw|cred|auth|key|bearer|@|hf_|gh._|_pat_|glpat|sk-|xox|_v1_|nvapi|a[ks]ia")
+_HINT = re.compile(r"token|secret|passw|cred|auth|key|signat|bearer|@|hf_|gh._|_pat_|glpat|sk-|xox|_v1_|nvapi|a[ks]ia")
 _PRINTED_ARRAY = re.compile(r"\b(tensor|[aA]rray)\((?:[\[\d.-]|nan|inf|True|False)[^)]*\)?")
+_SECRET_NAME = re.compile(f"{_NAME}$", re.IGNORECASE | re.VERBOSE)
+_ORDINARY = re.compile(r".{0,7}|[A-Za-z]{8,15}|[/-].*")  # Too short, a word, a path or the next option.
+_known: dict[str, None] = {}
+
+
+def learn(environment: Mapping[str, str], arguments: Sequence[str]) -> None:
+    """From now on, a process's credentials are masked even where they stand without their names."""
+    options = [(word, after) for word, after in zip(arguments, [*arguments[1:], ""]) if word.startswith("-")]
+    pairs = [word.split("=", 1) if "=" in word else [word, after] for word, after in options]
+    for name, value in (*environment.items(), *pairs):
+        if _SECRET_NAME.search(name) and not _ORDINARY.fullmatch(value) and len(_known) < MAX_KNOWN:
+            _known[value] = None
 
 
 def masked(text: str) -> str:
+    for value in _known:
+        text = text.replace(value, MASK)
     if not _HINT.search(text.lower()):
         return text
     return _PATTERN.sub(lambda found: found[found.lastindex or 0] + MASK, text)

@@ -198,6 +198,7 @@ class StoredStack(Struct, frozen=True, omit_defaults=True):
     frames: list[int]
     holds_gil: bool = False
     active: bool | None = None
+    may_call: bool = False
 
 
 class StoredSample(Struct, frozen=True):

@@ -53,23 +53,28 @@ class Sources:
         return self._outlines[file]
 
 
-def _read_outline(file: str) -> _Outline | None:
+def syntax(file: str) -> list[ast.AST] | None:
+    """Every node of a file, unless it cannot be read as Python."""
     text = "".join(linecache.getlines(file)) if os.path.isfile(file) else ""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            nodes = list(ast.walk(ast.parse(text)))
+            return list(ast.walk(ast.parse(text))) if text else None
     except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def _read_outline(file: str) -> _Outline | None:
+    if (nodes := syntax(file)) is None:
         return None
     loops = [node for node in nodes if isinstance(node, (ast.For, ast.While))]
     functions = [node for node in nodes if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef))]
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     blocks = [(node.body, "except") for node in nodes if isinstance(node, ast.ExceptHandler)]
     blocks += [(node.finalbody, "finally") for node in nodes if isinstance(node, ast.Try) and node.finalbody]
-    outline = _Outline(
+    return _Outline(
         sorted((loop.lineno, loop.body[-1].end_lineno or loop.lineno) for loop in loops),
         [(node.name, (node.lineno, node.end_lineno or node.lineno)) for node in functions],
         [(node.lineno, node.end_lineno or node.lineno) for node in calls] + [(n.lineno, n.lineno) for n in loops],
         sorted(((body[0].lineno, body[-1].end_lineno or body[-1].lineno), kind) for body, kind in blocks),
     )
-    return outline if text else None

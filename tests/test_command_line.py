@@ -87,6 +87,7 @@ def spawn(*command, **options):
         ("bundle x", "--output is missing: give the .tar.gz or .zip to write."),
         ("attach 8841", "attach takes only options, not '8841'."),
         ("attach --samples 101", "--samples: give a whole number from 2 to 100, not '101'."),
+        ("run --run-dir '' -- true", "--run-dir: it is empty."),
         ("check --python", "--python needs a value (PATH)."),
     ],
 )

@@ -12,6 +12,7 @@ from .harness import forked, tampered, write_script
 from .workloads import TRAINS_UNTIL_RESUMED
 
 RECORDS_VERDICTS = ("--on-verdict", "cat >> verdicts")
+ENDS_IF_PROVEN = ("--stall-after", "4", "--kill-after", "0", "--kill-on", "proven")
 
 
 def reported(run):
@@ -64,3 +65,57 @@ def test_a_job_that_works_on_without_visible_collectives_is_never_ended(doctor, 
     run.resume()
     assert (run.wait(), run.verdict["kind"]) == (0, "healthy")
     assert {(v["kind"], *v["culprits"], *v["suspects"]) for v in reported(run)} <= {("inconclusive",), ("healthy",)}
+
+
+BETWEEN_WORLDS = """
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    for world in range(2):
+        dist.init_process_group("gloo", f"file://{os.getcwd()}/store{world}", rank=rank, world_size=size)
+        dist.all_reduce(torch.ones(1))
+        dist.barrier()
+        dist.destroy_process_group()
+        if (rank, world) == (1, 0):
+            pause()  # Saving
+"""
+
+
+def test_a_rank_that_is_slow_between_two_worlds_is_only_absent(doctor, tmp_path):
+    run = doctor(forked(3, write_script(tmp_path, BETWEEN_WORLDS)), *ENDS_IF_PROVEN)
+    during = run.until_verdict(lambda verdict: verdict["culprits"] == [1])
+    assert (during["confidence"], "may only be slow" in during["summary"]) == ("likely", True)
+    run.resume()
+    assert (run.wait(), run.verdict["kind"]) == (0, "healthy")
+
+
+WITH_A_SIDE_THREAD = """
+    import threading
+    rank, _ = start()
+    dist.barrier()
+    class Helper:
+        def send(self):
+            pause()
+            self.deliver()
+        def deliver(self):
+            dist.send(torch.ones(1), 1 - rank)
+    def log():
+        pause()
+        sys.stdout.flush()
+    thread = threading.Thread(target={target})
+    thread.start()
+    dist.recv(torch.ones(1), 1 - rank)
+    thread.join()
+    finish()
+"""
+
+
+def test_a_circle_that_a_threads_first_call_will_break_is_not_proven(doctor, tmp_path):
+    run = doctor(forked(2, write_script(tmp_path, WITH_A_SIDE_THREAD.format(target="Helper().send"))), *ENDS_IF_PROVEN)
+    during = run.until_verdict(lambda verdict: verdict["kind"] == "p2p-mismatch")
+    assert (during["confidence"], during["culprits"]) == ("likely", [])
+    run.resume()
+    assert (run.wait(), run.verdict["kind"]) == (0, "healthy")
+
+
+def test_a_thread_with_no_call_in_its_code_leaves_a_circle_proven(doctor, tmp_path):
+    run = doctor(forked(2, write_script(tmp_path, WITH_A_SIDE_THREAD.format(target="log"))), *ENDS_IF_PROVEN)
+    assert (run.wait(), run.verdict["kind"], run.verdict["confidence"]) == (124, "p2p-mismatch", "proven")

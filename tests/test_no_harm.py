@@ -88,7 +88,9 @@ def test_tracebacks_hold_no_frame_of_the_probe(both, tmp_path):
 
 
 def test_the_process_starts_in_the_same_state(both):
-    script = "umask; ulimit -a; ls /proc/$$/fd; grep -E '^Sig(Blk|Ign)' /proc/$$/status; echo $LC_CTYPE; exit 3"
+    # With builtins, since a shell blocks its signals while it starts a program.
+    script = "while read -r line; do case $line in SigBlk*|SigIgn*) echo $line; esac; done < /proc/$$/status; "
+    script += "umask; ulimit -a; ls /proc/$$/fd; echo $LC_CTYPE; exit 3"
     without, watched = both(["sh", "-c", script], env={"LC_ALL": "", "LC_CTYPE": "", "LANG": "C"})
     assert (watched[:2], without[0]) == (without[:2], 3)
 
@@ -216,6 +218,47 @@ def test_sigusr1_reaches_the_ranks_own_handler_for_a_requeue(doctor, tmp_path):
     run.until(lambda: "ready" in run.stdout)
     run.process.send_signal(signal.SIGUSR1)
     assert run.wait() == 85
+
+
+COUNTS_SIGNALS = """
+import os, signal, time
+for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, lambda number, _: os.write(1, f"{signal.Signals(number).name} ".encode()))
+print("ready", flush=True)
+while not os.path.exists(os.environ["SCENARIO_RESUME"]):
+    time.sleep(0.05)
+raise SystemExit(7)
+"""
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("sends", [(os.kill, os.killpg), (os.killpg, os.kill), (os.killpg, os.killpg)])
+def test_a_warning_and_an_ending_signal_at_once_each_arrive_once(doctor, ending, sends):
+    run = doctor([sys.executable, "-c", COUNTS_SIGNALS])
+    run.until(lambda: "ready" in run.stdout)
+    for send, number in zip(sends, (signal.SIGUSR1, ending), strict=True):
+        send(run.process.pid, number)
+    run.until(lambda: "to end" in run.stderr)
+    run.process.send_signal(signal.SIGUSR2)  # That is no second request to end.
+    run.until(lambda: "SIGUSR2" in run.stdout)
+    run.resume()
+    assert (run.wait(), sorted(run.stdout.split()[1:])) == (7, [ending.name, "SIGUSR1", "SIGUSR2"])
+
+
+def test_a_signal_to_the_launcher_and_then_its_group_is_one_request(doctor):
+    run = doctor([sys.executable, "-c", COUNTS_SIGNALS], prefix=["timeout", "--preserve-status", "1000"])
+    run.until(lambda: "ready" in run.stdout)
+    run.process.terminate()
+    run.until(lambda: "to end" in run.stderr and "SIGTERM" in run.stdout)
+    run.resume()
+    assert (run.wait(), run.stdout.split()[1:]) == (7, ["SIGTERM"])
+
+
+def test_a_script_without_an_interpreter_line_runs_as_from_a_shell(doctor, tmp_path):
+    (script := tmp_path / "start").write_text('echo "$1"; exit 3\n')
+    script.chmod(0o755)
+    run = doctor([str(script), "a b"])
+    assert (run.wait(), run.stdout) == (3, "a b\n")
 
 
 def test_what_a_signal_handler_raises_inside_the_probe_reaches_the_job(finishes):

@@ -1,5 +1,6 @@
 """What a run leaves for others to read, reach or redirect."""
 
+import json
 import os
 import stat
 import subprocess
@@ -49,6 +50,22 @@ def test_a_run_is_private_and_holds_no_secret_and_no_tensor_value(doctor, tmp_pa
         assert secret not in stored
 
 
+def test_a_credential_of_the_job_is_masked_without_its_name_too(doctor, tmp_path):
+    body = """
+        start()
+        print("joined", flush=True)
+        pause()
+        raise RuntimeError(" ".join(["refused:", sys.argv[-1], *map(os.getenv, ["MY_API_TOKEN", "AUTH"])]))
+    """
+    job = forked(1, write_script(tmp_path, body), "--token", "in-an-argument")
+    run = doctor(["env", "MY_API_TOKEN=in-the-environment", "AUTH=disabled", *job])
+    beats = run.dir / "nodes"
+    run.until(lambda: any(json.loads(path.read_text())["alive"] for path in beats.glob("*/heartbeat.json")))
+    run.resume()
+    assert run.wait() == 1
+    assert "refused: *** *** disabled" in run.verdict["summary"]
+
+
 def test_a_bundle_masks_the_command_lines_in_a_log(tmp_path):
     (tmp_path / "log").write_text(
         timeouts([0, 2]) + "[rank1]: Traceback (most recent call last):\n"
@@ -72,6 +89,7 @@ def test_a_bundle_masks_the_command_lines_in_a_log(tmp_path):
         ("{'api_key': 'abcdefgh'}", "{'api_key': '***'}"),
         ("GET https://me:pw@host/x?access_token=abc&n=1", "GET https://me:***@host/x?access_token=***&n=1"),
         ("Authorization: Bearer abc.def-ghi", "Authorization: Bearer ***"),
+        ("https://host/x?X-Amz-Signature=0a1b&n=1", "https://host/x?X-Amz-Signature=***&n=1"),
         ("login hf_" + "aB3" * 11, "login hf_***"),
     ],
 )

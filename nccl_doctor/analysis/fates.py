@@ -5,7 +5,7 @@ from collections import Counter
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ..model import NOTICEABLE, Event, Failure, Process, State, Wait
+from ..model import NOTICEABLE, Event, Failure, Group, Process, State, Wait
 from . import failures
 from .stacks import View
 
@@ -40,8 +40,13 @@ class Standing(NamedTuple):
     time: float | None = None
 
 
-def standings(processes: dict[int, Process], interrupted: bool) -> dict[int, Standing]:
-    found = {rank: _alone(process) for rank, process in processes.items()}
+def standings(processes: dict[int, Process], groups: dict[str, Group], interrupted: bool) -> dict[int, Standing]:
+    worlds = {
+        rank: max((groups[key].generation for key in p.groups if len(groups[key].ranks) == p.world_size), default=0)
+        for rank, p in processes.items()
+    }
+    newest = max(worlds.values(), default=0)
+    found = {rank: _alone(process, worlds[rank] < newest) for rank, process in processes.items()}
     _excuse_aftermath(processes, found)
     _excuse_other_hosts(processes, found)
     _excuse_outside_signal(processes, found)
@@ -58,8 +63,8 @@ def _last(process: Process, *kinds: str) -> Event | None:
     return next((event for event in reversed(process.events) if event.kind in kinds), None)
 
 
-def _alone(process: Process) -> Standing:
-    """Judge a process without regard to the others."""
+def _alone(process: Process, is_awaited: bool) -> Standing:
+    """Judge a process by its own record. If it `is_awaited` in a newer world, leaving the old one was not its end."""
     ending, finished, crash = process.ending, _last(process, "finished"), _last(process, "crash")
     over = ending is not None or finished is not None
     exits = [event for event in process.events if event.kind == "exit"] if over else []
@@ -69,7 +74,7 @@ def _alone(process: Process) -> Standing:
     status = exit_status(process)
     if status is None and call is not None:
         status = call.code
-    leave = _left(process)
+    leave = None if is_awaited else _left(process)
     fatal = crash or (call if call is not None and call.code and status else None)
     error = fatal.error if fatal else None
     handling = _handling(process, call, leave)

@@ -55,7 +55,9 @@ class Graph:
         self.ledger = Ledger(job)
         self.processes = self.ledger.processes
         self.standings = (
-            standings(self.processes, job.outcome.state == "interrupted") if job.watched else standings_in_logs(job)
+            standings(self.processes, job.groups, job.outcome.state == "interrupted")
+            if job.watched
+            else standings_in_logs(job)
         )
         self.has_timeout = any(event.kind == "timeout" for process in job.processes for event in process.events) or (
             not job.watched and any(standing.fate is Fate.VICTIM for standing in self.standings.values())
@@ -235,7 +237,8 @@ class Graph:
         if MAIN_THREAD in threads and all(hold.op.call.thread != MAIN_THREAD for hold in held):
             return []
         # Where another thread might make the call, this is only a guess.
-        return held if len(threads) == 1 else [hold._replace(firm=False) for hold in held]
+        is_sure = len(threads) == 1 and not self._callers(rank).poised - threads
+        return held if is_sure else [hold._replace(firm=False) for hold in held]
 
     def _needs_device(self, meeting: Meeting, hold: Hold) -> bool:
         """Whether a member whose device is held, and whose host may run on, keeps this operation's waiters."""

@@ -11,6 +11,8 @@ class Callers(NamedTuple):
     all: set[int]
     living: set[int]
     """Its side threads, whether or not they have made a call."""
+    poised: set[int]
+    """Those of them that have made none, and whose code shows that they may."""
     main_leads: bool
     """False where training runs in a side thread and the main one makes no call, as under Ray."""
 
@@ -25,4 +27,5 @@ def callers(process: Process) -> Callers:
             by_group.setdefault(call.group, set()).add(call.thread)
             counts[call.thread] += times
     main_leads = MAIN_THREAD in counts or max(counts.values(), default=0) <= 1
-    return Callers(by_group, set(counts) or {MAIN_THREAD}, living, main_leads)
+    poised = {stack.thread for stack in stacks if stack.may_call} - counts.keys()
+    return Callers(by_group, set(counts) or {MAIN_THREAD}, living, poised, main_leads)

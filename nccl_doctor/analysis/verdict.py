@@ -181,7 +181,7 @@ def _hidden_note(graph: Graph, findings: list[Finding]) -> list[str]:
 def _nothing_found(graph: Graph) -> Verdict:
     job, outcome = graph.job, graph.job.outcome
     notes = list(job.notes)
-    if not job.processes and outcome.state != "running":
+    if not job.processes and outcome.state != "running" and not any(note.startswith("Skipped") for note in notes):
         notes.append(
             "No process of the job called torch.distributed.init_process_group or jax.distributed.initialize, "
             "so no rank was watched."

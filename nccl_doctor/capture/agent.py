@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import json
 import os
 import select
@@ -15,12 +16,12 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from .. import runfiles
+from .. import masking, runfiles
 from ..probe import layout
 from ..probe.node import SETTINGS
 from ..runfiles import NodeDir, RunDir
 from ..sources import Sources
-from . import heartbeat, snapshot, sockets, spy, unprobed
+from . import heartbeat, procs, snapshot, sockets, spy, unprobed
 from .debris import sweep
 from .exits import ExitWatch
 from .looks import Looks
@@ -144,6 +145,7 @@ class Agent:
             for name in os.listdir(self._local):
                 if name.endswith(layout.JOURNAL) and name not in self._processes:
                     self._processes[name] = process = Probed(self._local / name)
+                    masking.learn(procs.environment(process.pid), procs.arguments(process.pid))
                     process.tick()
         self._forget_bystanders()
         alive = [process for process in self._processes.values() if process.join and process.alive]
@@ -272,6 +274,9 @@ def main() -> None:
     for name in ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU", "URG"):
         signal.signal(getattr(signal, f"SIG{name}"), lambda *_: None)
     run, local, *launcher = sys.argv[1:]
+    masking.learn(os.environ, ())
+    with contextlib.suppress(OSError):
+        fcntl.flock(os.open(local, os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)  # systemd-tmpfiles then spares it.
     with contextlib.suppress(OSError):
         sweep(Path(local))
     try:

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..masking import masked
-from ..probe.origins import FORKED_AT, RUNTIME, origin
+from ..probe.origins import FORKED_AT, RUNTIME, USER, origin
 from ..sources import Sources
+from . import callers
 
 RawFrame = Sequence[Any]  # file, line, function
 
@@ -42,6 +43,11 @@ class FrameTable:
                 self.frames.append(self._describe(file, line, function, interpreter))
             positions.append(self._positions[key])
         return positions
+
+    def may_call(self, positions: list[int]) -> bool:
+        """Whether the user's code in this stack has a call of torch.distributed in it."""
+        frames = (self.frames[position] for position in positions)
+        return any(callers.may_call(file, line) for file, line, _, whose, *_ in frames if whose == USER)
 
     def _describe(self, file: str, line: int, function: str, interpreter: Interpreter) -> tuple[Any, ...]:
         """A `rundir.StoredFrame`."""

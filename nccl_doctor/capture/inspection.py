@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from .. import packets
+from .. import masking, packets
 from ..probe.layout import MAIN_THREAD
 from ..probe.node import IDENTITY
 from ..sources import Sources
@@ -135,6 +135,7 @@ def _files(found: discovery.Discovery, ranks: list[int]) -> dict[str, bytes]:
     dumps: dict[str, str] = {}
     for pid in ranks:
         environment, stat = found.environment(pid), found.tree.stats[pid]
+        masking.learn(environment, procs.arguments(pid))
         logs.update(leavings.logs_of(pid, environment))
         if procs.is_python(stat.parent) and "RANK" in environment:  # torchrun's own output
             logs.update(leavings.logs_of(stat.parent, {}))

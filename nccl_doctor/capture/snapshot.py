@@ -133,17 +133,15 @@ class _Builder:
         ]
 
     def _samples(self, pid: int, interpreter: Interpreter) -> list[Record]:
+        def stored(stack: Any) -> Record:
+            frames = self.table.add(stack.frames, interpreter)
+            return {
+                "thread": MAIN_THREAD if stack.is_main else stack.ident,
+                "frames": frames,
+                "holds_gil": stack.holds_gil,
+            } | ({"may_call": True} if not stack.is_main and self.table.may_call(frames) else {})
+
         return [
-            {
-                **sample._asdict(),
-                "stacks": [
-                    {
-                        "thread": MAIN_THREAD if stack.is_main else stack.ident,
-                        "frames": self.table.add(stack.frames, interpreter),
-                        "holds_gil": stack.holds_gil,
-                    }
-                    for stack in sample.stacks
-                ],
-            }
+            {**sample._asdict(), "stacks": list(map(stored, sample.stacks))}
             for sample in self._gathered.samples.get(pid, ())
         ]

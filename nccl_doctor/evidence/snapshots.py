@@ -51,7 +51,10 @@ def samples_of(stored: list[StoredSample], frames: list[Frame], calls: int = 0) 
             s.state,
             s.cpu,
             calls or s.calls,
-            tuple(Stack(tuple(frames[at] for at in t.frames), t.thread, t.holds_gil, t.active) for t in s.stacks),
+            tuple(
+                Stack(tuple(frames[at] for at in t.frames), t.thread, t.holds_gil, t.active, t.may_call)
+                for t in s.stacks
+            ),
         )
         for s in stored
     ]

@@ -17,7 +17,7 @@ _PER_CALL = re.compile(r"\^|\b(ALL|COLL|CALL|TUNING|PROXY)\b", re.IGNORECASE)
 def as_given(environment: Mapping[str, str]) -> dict[str, str]:
     """In the C locale, Python sets LC_CTYPE for itself and its children."""
     found, first = dict(environment), procs.environment(os.getpid())
-    if first and found.get("LC_CTYPE") != first.get("LC_CTYPE"):
+    if (first or found.keys() == {"LC_CTYPE"}) and found.get("LC_CTYPE") != first.get("LC_CTYPE"):
         del found["LC_CTYPE"]
         found.update({name: first[name] for name in first.keys() & {"LC_CTYPE"}})
     return found

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import select
+import shutil
 import signal
 import subprocess
 import time
@@ -51,8 +52,7 @@ class JobProcesses:
         self.status: int | None = None
         """The exit code, or minus the signal's number."""
         try:
-            # Same process group, terminal and descriptors as it would have had without us.
-            self._child = subprocess.Popen(command, env=environment, close_fds=False)
+            self._child = _start(command, environment)
         except OSError as error:
             missing = error.errno == errno.ENOENT
             reason = "command not found" if missing else error.strerror
@@ -116,6 +116,23 @@ class JobProcesses:
             if self.wait_all(0.5):
                 break
         return [process.pid for process in self.remaining()]
+
+
+def _start(command: list[str], environment: dict[str, str]) -> "subprocess.Popen[bytes]":
+    """With the same process group, terminal and descriptors as it would have had without us."""
+    try:
+        return subprocess.Popen(command, env=environment, close_fds=False)
+    except OSError as error:
+        path = shutil.which(command[0]) or command[0]
+        if error.errno != errno.ENOEXEC or _is_binary(path):
+            raise
+    # A script without `#!`, which a shell would run too.
+    return subprocess.Popen(["/bin/sh", path, *command[1:]], env=environment, close_fds=False)
+
+
+def _is_binary(path: str) -> bool:
+    with open(path, "rb") as file:
+        return b"\0" in file.read(128)
 
 
 def _is_running(process: psutil.Process) -> bool:

@@ -73,6 +73,7 @@ class Lifeline:
         return shell_status(status)
 
     def _pass_signals(self) -> None:
+        self._signals.pass_on(self._job.signal)
         while (received := self._signals.take()) is not None:
             if not received.reached_job:
                 self._job.signal(received.number)

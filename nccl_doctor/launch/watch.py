@@ -21,7 +21,7 @@ from .lead import Lead
 from .monitor import Monitor
 from .own_agent import OwnAgent
 from .reach import Reach
-from .signals import ENDING, Received, Signals
+from .signals import Received, Signals
 from .viewer import Viewer
 from .watchdog import Policy
 
@@ -53,11 +53,8 @@ class Watch:
     def until_done(self) -> int:
         judged_at = 0.0
         while (status := self.job.poll()) is None:
-            received = self.signals.take()
-            if received is not None and received.number in ENDING:
+            if (received := self.signals.take()) is not None:
                 return self._interrupted(received)
-            if received is not None and not received.reached_job:
-                self.job.signal(received.number)
             self._keep_up()
             if self.lead.request.action == "kill":
                 return self._killed_by_leader()
@@ -71,18 +68,19 @@ class Watch:
                     return self._kill()
                 self.viewer.offer(self.monitor.reports)
             self.job.wait(TICK)
-        received = self.signals.take()
-        if received is not None and received.number in ENDING:
+        if (received := self.signals.take()) is not None:
             return self._interrupted(received)
         return self._exited(status)
 
     def _keep_up(self) -> None:
+        self.signals.pass_on(self.job.signal)
         self.agents.refresh()
         self.hook.poll()
         self.viewer.poll()
         self.job.poll()
 
     def _is_ending(self) -> bool:
+        self.signals.pass_on(self.job.signal)
         self.hook.poll()
         self.viewer.poll()
         return self.signals.pending() or self.job.poll() is not None
@@ -132,6 +130,7 @@ class Watch:
         return ENDED_BY_US
 
     def _interrupted(self, received: Received) -> int:
+        self.signals.pass_on(self.job.signal)
         self.viewer.dismiss()
         self.agents.refresh(everything=True)
         verdict = None
@@ -150,12 +149,13 @@ class Watch:
             self.hook.tell(verdict)
         grace = self.grace if self.grace is not None else KILL_GRACE if stalled else SIGNAL_GRACE
         if leads:
-            self.console.say(f"{received.number.name}: the evidence is saved. The job has {grace:g} s to end.")
+            saved = "is saved" if self.monitor.examiner.is_stored else "could not be stored"
+            self.console.say(f"{received.number.name}: the evidence {saved}. The job has {grace:g} s to end.")
         self.job.signal_all(signal.SIGCONT)
         deadline = self._let_it_end(grace)
         status = self.job.status
         self._end_job(0.0 if status is None else max(1.0, deadline - time.monotonic()))
-        if verdict is not None:
+        if verdict is not None and (stalled or self.monitor.examiner.is_stored):
             self.console.show(verdict)
         return 128 + received.number if status is None else shell_status(status)
 
@@ -169,6 +169,7 @@ class Watch:
                     break
                 self.console.say_once("the job is still writing files, so it gets longer. A second signal ends it.")
                 deadline += grace
+            self.signals.pass_on(self.job.signal)
             self.job.wait(TICK / 2)
         return deadline
 

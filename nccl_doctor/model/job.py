@@ -46,6 +46,8 @@ class Stack(Struct, frozen=True, omit_defaults=True):
     holds_gil: bool = False
     active: bool | None = None
     """On a CPU, which a thread that waits for a GPU also is."""
+    may_call: bool = False
+    """It is a side thread's, in code of the user's that has a collective or p2p call in it."""
 
 
 class Sample(Struct, frozen=True, omit_defaults=True):

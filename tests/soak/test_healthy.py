@@ -10,8 +10,10 @@ from ..harness import SCENARIOS, forked
 from ..test_false_alarms import (  # noqa: F401
     RECORDS_VERDICTS,
     reported,
+    test_a_circle_that_a_threads_first_call_will_break_is_not_proven,
     test_a_job_that_is_suspended_and_resumed_is_not_reported,
     test_a_job_that_works_on_without_visible_collectives_is_never_ended,
+    test_a_rank_that_is_slow_between_two_worlds_is_only_absent,
 )
 
 # So short a patience has the job looked at whenever it is held up at all.
