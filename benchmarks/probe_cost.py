@@ -99,6 +99,12 @@ def ratios(body: str, repeats: int, count: int, starts: int) -> tuple[float, str
 def main() -> None:
     bare, text = ratios(ALL_REDUCE, 500, 30, 5)
     print(f"all_reduce of 4 floats: {bare * 1e6:.0f} us bare; {text}", flush=True)
+    # Waking gloo's thread on another core is most of the bare call, and varies with the machine. This leaves it out.
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    bare, text = ratios(ALL_REDUCE, 500, 30, 5)
+    os.sched_setaffinity(0, cores)
+    print(f"the same on one core: {bare * 1e6:.0f} us bare; {text}", flush=True)
     rows = 256
     while (step := min(t.bare for t in turns(DDP.format(rows=rows), 1, 30))) < SHORTEST_STEP:
         rows = int(rows * 1.05 * SHORTEST_STEP / step)

@@ -46,7 +46,9 @@ def main() -> None:
         print(f"until the exit, under DETAIL: {ratio:.2f} times")
 
         command = [*doctor, sys.executable, "-c", SHOWS_ENVIRONMENT]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as held:
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        ) as held:
             assert held.stdout is not None
             watched, nothing = json.loads(held.stdout.readline()), [sys.executable, "-c", ""]
             report("Python without torch", [(timed(nothing)[1], timed(nothing, watched)[1]) for _ in range(100)])
