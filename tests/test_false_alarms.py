@@ -8,6 +8,8 @@ import time
 import psutil
 import pytest
 
+from nccl_doctor.capture.callers import may_call
+
 from .harness import forked, tampered, write_script
 from .workloads import TRAINS_UNTIL_RESUMED
 
@@ -119,3 +121,28 @@ def test_a_circle_that_a_threads_first_call_will_break_is_not_proven(doctor, tmp
 def test_a_thread_with_no_call_in_its_code_leaves_a_circle_proven(doctor, tmp_path):
     run = doctor(forked(2, write_script(tmp_path, WITH_A_SIDE_THREAD.format(target="log"))), *ENDS_IF_PROVEN)
     assert (run.wait(), run.verdict["kind"], run.verdict["confidence"]) == (124, "p2p-mismatch", "proven")
+
+
+THREADS = """
+def run(rank):
+    def monitor():
+        subprocess.run(["nvidia-smi"])  # monitor
+        sock.send(b"")
+    def sender():
+        helper()  # sender
+    later = lambda: (sleep(1), torch.distributed.barrier())  # <lambda>
+    dist.all_reduce(loss)
+def helper():
+    Saver().flush()  # helper
+class Saver:
+    def flush(self):
+        self.group.broadcast(step)  # flush
+    def wait(self):
+        asyncio.gather(flush())  # wait
+"""
+
+
+def test_a_function_may_call_only_by_its_own_code_and_what_that_names(tmp_path):
+    (path := tmp_path / "train.py").write_text(THREADS)
+    places = [(at, line.partition("# ")[2]) for at, line in enumerate(THREADS.splitlines(), 1) if "#" in line]
+    assert [name for at, name in places if may_call(str(path), at, name)] == ["sender", "<lambda>", "helper", "flush"]

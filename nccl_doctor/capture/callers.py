@@ -17,24 +17,26 @@ _CALL = re.compile(
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
-def may_call(file: str, line: int) -> bool:
+def may_call(file: str, line: int, function: str) -> bool:
     """Itself, or through other functions and methods of its file, which are known by their names alone."""
-    return any(first <= line <= last for first, last in _calling(file))
+    return any(name == function and first <= line <= last for name, first, last in _calling(file))
 
 
 @functools.lru_cache(maxsize=256)
-def _calling(file: str) -> list[tuple[int, int]]:
+def _calling(file: str) -> list[tuple[str, int, int]]:
+    nodes = syntax(file) or []
+    methods = {child for node in nodes if isinstance(node, ast.ClassDef) for child in node.body}
     calls = {
         node: {_name(inner.func) for inner in ast.walk(node) if isinstance(inner, ast.Call)}
-        for node in syntax(file) or ()
+        for node in nodes
         if isinstance(node, _FUNCTIONS)
     }
     found = new = {node for node, names in calls.items() if any(map(_CALL.search, names))}
     while new:
-        wanted = {node.name for node in new if not isinstance(node, ast.Lambda)}
-        new = {node for node, names in calls.items() if any(n.rpartition(".")[2] in wanted for n in names)} - found
+        wanted = {"." * (node in methods) + node.name for node in new if not isinstance(node, ast.Lambda)}
+        new = {node for node, names in calls.items() if any(n[max(n.rfind("."), 0) :] in wanted for n in names)} - found
         found = found | new
-    return [(node.lineno, node.end_lineno or node.lineno) for node in found]
+    return [(getattr(node, "name", "<lambda>"), node.lineno, node.end_lineno or node.lineno) for node in found]
 
 
 def _name(node: ast.expr) -> str:

@@ -47,7 +47,7 @@ class FrameTable:
     def may_call(self, positions: list[int]) -> bool:
         """Whether the user's code in this stack has a call of torch.distributed in it."""
         frames = (self.frames[position] for position in positions)
-        return any(callers.may_call(file, line) for file, line, _, whose, *_ in frames if whose == USER)
+        return any(callers.may_call(file, line, name) for file, line, name, whose, *_ in frames if whose == USER)
 
     def _describe(self, file: str, line: int, function: str, interpreter: Interpreter) -> tuple[Any, ...]:
         """A `rundir.StoredFrame`."""
