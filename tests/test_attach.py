@@ -182,6 +182,8 @@ def test_the_jobs_dumps_decide_what_its_stacks_cannot(bare, tmp_path):
         rank, _ = start()
         first, second = dist.new_group(), dist.new_group()
         dist.barrier(first), dist.barrier(second)
+        while b'"retired":false' in torch._C._distributed_c10d._dump_fr_trace_json():  # That comes a moment later.
+            time.sleep(0.01)
         work = dist.all_reduce(torch.ones(1), group=second if rank == 1 else first, async_op=True)
         with open(os.environ["TORCH_FR_DUMP_TEMP_FILE"] + str(rank), "wb") as file:
             file.write(torch._C._distributed_c10d._dump_fr_trace())

@@ -9,6 +9,8 @@ import sys
 
 import pytest
 
+import nccl_doctor
+
 from .harness import DOCTOR, forked, tampered, wait_for, write_script
 from .workloads import TRAINS_UNTIL_RESUMED
 
@@ -239,3 +241,21 @@ def test_an_unusable_directory_gets_one_line_and_the_job_is_not_started(tmp_path
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, len(done.stderr.splitlines()), (tmp_path / "started").exists()) == (2, 1, False)
     assert done.stderr.startswith("nccl-doctor: cannot use ")
+
+
+def test_an_agent_that_sees_the_deaths_late_and_without_statuses_blames_no_terminated_rank(doctor, tmp_path):
+    body = """
+        rank, _ = start()
+        dist.barrier()
+        if rank == 2:
+            sys.exit(0)
+        dist.recv(torch.ones(1), 2) if rank == 0 else time.sleep(600)
+    """
+    run = doctor(forked(3, write_script(tmp_path, body)))
+    assert (run.wait(), run.verdict["culprits"]) == (1, [2])
+    (path,) = run.dir.glob("nodes/*/snapshot.json")
+    snapshot = json.loads(path.read_text())
+    for process in filter(lambda process: process.get("join"), snapshot["processes"]):
+        process.update(status=None, ended=snapshot["taken"] - 0.001 * (process["join"]["rank"] == 1))
+    path.write_text(json.dumps(snapshot))
+    assert nccl_doctor.analyze([run.dir]).culprits == [2]

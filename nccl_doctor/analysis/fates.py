@@ -224,11 +224,19 @@ def _is_explained(found: dict[int, Standing]) -> bool:
 def _put_reactions_last(
     deaths: list[tuple[float, int]], processes: dict[int, Process], found: dict[int, Standing]
 ) -> None:
-    """A launcher can be so quick with SIGTERM that the agent sees both deaths at once, and in either order."""
+    """A launcher can be so quick with SIGTERM that the agent sees both deaths at once, and in either order.
+
+    It may also have reaped the rank by then, so that nothing shows how that ended.
+    """
+
+    def may_be_terminated(rank: int) -> bool:
+        is_wordless = found[rank].fate is Fate.CRASHED and found[rank].exit is None and found[rank].error is None
+        return _signal(processes[rank]) == signal.SIGTERM or (is_wordless and exit_status(processes[rank]) is None)
+
     raised = [time for _, rank in deaths if found[rank].fate is Fate.VICTIM and (time := found[rank].time)]
     if raised and _is_explained(found):
         since = min(raised)
-        deaths.sort(key=lambda death: _signal(processes[death[1]]) == signal.SIGTERM and death[0] > since)
+        deaths.sort(key=lambda death: may_be_terminated(death[1]) and death[0] > since)
 
 
 def _put_cause_first(
