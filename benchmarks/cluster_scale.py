@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from .measure import watched
 from .simulated_nodes import CULPRIT, RANKS
 
 NODES = 2048
@@ -20,7 +21,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         run, stall = Path(name, "run"), Path(name, "stall")
         job = [sys.executable, "-m", "benchmarks.simulated_nodes", str(NODES), str(stall)]
-        command = [sys.executable, "-m", "nccl_doctor", "run", "--run-dir", str(run), "--kill-after", "0", "--", *job]
+        command = [*watched(run, "--kill-after", "0"), *job]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
             assert process.stdout is not None
             process.stdout.readline()

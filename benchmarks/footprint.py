@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from .measure import watched
+
 RANKS = 8
 HEALTHY_FOR = 30
 STALLS = 15
@@ -87,7 +89,7 @@ def measure(run: Path, launcher: psutil.Process, order: Callable[[str], list[str
 def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         run = Path(directory, "run")
-        doctor = [sys.executable, "-m", "nccl_doctor", "run", "--run-dir", str(run), "--stall-after", "2", "--"]
+        doctor = watched(run, "--stall-after", "2")
         command = [*doctor, sys.executable, "-c", JOB, os.path.join(directory, "store")]
         pipe = subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True) as job:

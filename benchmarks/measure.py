@@ -24,6 +24,11 @@ class Measured(NamedTuple):
     output: str
 
 
+def watched(run_dir: str | Path, *options: str) -> list[str]:
+    """What goes before a job's command."""
+    return [sys.executable, "-m", "nccl_doctor", "run", "--run-dir", str(run_dir), *options, "--"]
+
+
 def measure(*command: str | Path) -> Measured:
     with tempfile.TemporaryFile() as output:
         start = time.perf_counter()

@@ -12,6 +12,8 @@ import tempfile
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
+from .measure import watched
+
 START = """
 import sys, time, torch, torch.distributed as dist
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
@@ -51,15 +53,8 @@ def turns(body: str, repeats: int, count: int) -> list[Times]:
     """Seconds per `once()` in each of `count` turns of new processes."""
     job = [sys.executable, "-c", START + body + TURNS]
     with ExitStack() as stack:
-        doctor = [
-            sys.executable,
-            "-m",
-            "nccl_doctor",
-            "run",
-            "--run-dir",
-            stack.enter_context(tempfile.TemporaryDirectory()),
-        ]
-        ways = [(job, {}), ([*doctor, "--", *job], {}), (job, {"TORCH_DISTRIBUTED_DEBUG": "DETAIL"})]
+        doctor = watched(stack.enter_context(tempfile.TemporaryDirectory()))
+        ways = [(job, {}), ([*doctor, *job], {}), (job, {"TORCH_DISTRIBUTED_DEBUG": "DETAIL"})]
         jobs = [
             stack.enter_context(
                 subprocess.Popen(
@@ -87,10 +82,10 @@ def turns(body: str, repeats: int, count: int) -> list[Times]:
 def ratios(body: str, repeats: int, count: int, starts: int) -> tuple[float, str]:
     """The bare time, and the other two as medians of their ratios to it."""
     runs = [turns(body, repeats, count) for _ in range(starts)]
-    watched = sorted(statistics.median(t.watched / t.bare for t in run) for run in runs)
+    medians = sorted(statistics.median(t.watched / t.bare for t in run) for run in runs)
     detail = statistics.median(t.detail / t.bare for run in runs for t in run)
     text = (
-        f"watched {statistics.median(watched):.3f} times ({watched[0]:.3f} to {watched[-1]:.3f} over {starts} starts), "
+        f"watched {statistics.median(medians):.3f} times ({medians[0]:.3f} to {medians[-1]:.3f} over {starts} starts), "
         + ("DETAIL crashes" if math.isnan(detail) else f"DETAIL {detail:.3f} times")
     )
     return statistics.median(t.bare for run in runs for t in run), text

@@ -5,6 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from .measure import watched
+
 JOB = """
 import pathlib, sys, time, torch, torch.distributed as dist
 dist.init_process_group("gloo")
@@ -20,17 +22,7 @@ def measure(fault: str) -> float:
     with tempfile.TemporaryDirectory() as name:
         script, formed, run = (Path(name, part) for part in ("job.py", "formed", "run"))
         script.write_text(JOB)
-        doctor = [
-            sys.executable,
-            "-m",
-            "nccl_doctor",
-            "run",
-            "--run-dir",
-            str(run),
-            "--kill-after",
-            "0",
-            "--",
-        ]
+        doctor = watched(run, "--kill-after", "0")
         torchrun = [
             sys.executable,
             "-m",
