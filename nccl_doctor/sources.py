@@ -8,6 +8,8 @@ import os
 import warnings
 from typing import NamedTuple
 
+from .probe.cutting import cut
+
 MAX_SOURCE = 160
 
 Span = tuple[int, int]
@@ -27,7 +29,7 @@ class Sources:
         self._outlines: dict[str, _Outline | None] = {}
 
     def text(self, file: str, line: int) -> str:
-        return linecache.getline(file, line).strip()[:MAX_SOURCE] if os.path.isfile(file) else ""
+        return cut(linecache.getline(file, line).strip(), MAX_SOURCE) if os.path.isfile(file) else ""
 
     def loops(self, file: str, line: int) -> tuple[int, ...] | None:
         outline = self._outline(file)

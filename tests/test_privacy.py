@@ -12,6 +12,7 @@ import pytest
 from nccl_doctor import runfiles
 from nccl_doctor.masking import masked
 from nccl_doctor.probe import node
+from nccl_doctor.probe.cutting import cut
 
 from .harness import DOCTOR, forked, write_script
 from .messages import timeouts
@@ -64,6 +65,50 @@ def test_a_credential_of_the_job_is_masked_without_its_name_too(doctor, tmp_path
     run.resume()
     assert run.wait() == 1
     assert "refused: *** *** disabled" in run.verdict["summary"]
+
+
+def test_no_part_of_a_credential_is_left_where_a_line_or_a_message_is_cut(doctor, tmp_path):
+    body = f"""
+        start()
+        def upload(*_, token):
+            raise RuntimeError("no " * 120 + "https://me:" + "m3ssage"[::-1] * 9 + "@host")
+        upload({"0, " * 40}token="{"s0urce" * 9}")
+    """
+    run = doctor(forked(1, write_script(tmp_path, body)))
+    assert run.wait() == 1
+    stored = b"".join(path.read_bytes() for path in run.dir.rglob("*") if path.is_file())
+    assert (b"no no no" in stored, b"upload(0, 0, " in stored) == (True, True)
+    assert (b"egass3m" in stored, b"s0urce" in stored) == (False, False)
+
+
+def test_nor_in_a_bundle(tmp_path):
+    literal = 'token="' + "s3cret" * 20 + '"'
+    (script := tmp_path / "train.py").write_text(f"# {'x ' * 170}{literal}\nupload({'0, ' * 40}{literal})\n")
+    messages = [f"[rank1]: {'so ' * count}{literal}\n" for count in (110, 180)]
+    (tmp_path / "log").write_text(
+        timeouts([0, 2]) + "[rank1]: Traceback (most recent call last):\n"
+        f'[rank1]:   File "{script}", line 2, in <module>\n'
+        f"[rank1]: RuntimeError: {'no ' * 80}{literal}\n" + "".join(messages)
+    )
+    subprocess.run([*DOCTOR, "bundle", "log", "-o", "b.tar.gz"], cwd=tmp_path, check=True)
+    with tarfile.open(tmp_path / "b.tar.gz") as bundle:
+        stored = b"".join(bundle.extractfile(member).read() for member in bundle)
+    assert [part in stored for part in (b"# x x x", b"so so so", b"s3cret")] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "login(token='s3cretS3CRETs3cretS3CRET', wait=True)",
+        "clone https://me:s3cretS3CRETs3cretS3CRET@host/x now",
+        "login hf_s3cretS3CRETs3cretS3CRET now",
+        '{"api_key":"s3cretS3CRETs3cretS3CRET","wait":true}',
+        "Authorization: Bearer s3cretS3CRETs3cretS3CRET now",
+    ],
+)
+def test_wherever_the_cut_falls(text):
+    assert [limit for limit in range(1, len(text) + 1) if "s3" in masked(cut(text, limit))] == []
+    assert cut(text, len(text)) == text
 
 
 def test_a_bundle_masks_the_command_lines_in_a_log(tmp_path):

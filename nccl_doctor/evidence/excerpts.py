@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..model import Frame, Process, printable
+from ..probe.cutting import cut
 from ..runfiles import RunDir
 from ..sources import MAX_SOURCE
 from .bundles import Carried
@@ -32,7 +33,9 @@ class Excerpts:
         """The lines around a frame's, by number. Only that one if the file is elsewhere or has changed."""
         window = range(max(1, frame.line - AROUND), frame.line + AROUND + 1)
         known = self._carried.sources.get(frame.file, {}) if self._carried is not None else _read(frame.file)
-        if frame.source and known.get(frame.line, "").strip()[:MAX_SOURCE] == frame.source:
+        text = known.get(frame.line, "").strip()
+        # Before format 3, a long line was cut in the middle of a word.
+        if frame.source and frame.source in (cut(text, MAX_SOURCE), text[:MAX_SOURCE]):
             return {number: known[number] for number in window if number in known}
         return {frame.line: frame.source} if frame.source else {}
 
@@ -52,7 +55,7 @@ class Excerpts:
         for source in sources(holders, Inventory()):
             if source.name in wanted and not is_dump(source.stream.head):
                 found += [line for line in _tail(source) if source.name in own or marked.search(line)]
-        return [line[:MAX_WIDTH] for line in found[-LOG_LINES:]]
+        return [cut(line, MAX_WIDTH) for line in found[-LOG_LINES:]]
 
     def _node_logs(self, run: RunDir, process: Process) -> Iterator[Path]:
         for node in run.node_dirs():
@@ -65,7 +68,7 @@ def _read(file: str) -> dict[int, str]:
     with suppress(OSError, ValueError):
         if file.endswith(".py") and os.path.isfile(file) and os.path.getsize(file) < 2 * MIB:
             lines = Path(file).read_text(errors="replace").split("\n")
-            return {number: line.expandtabs(4)[:MAX_WIDTH] for number, line in enumerate(lines, 1)}
+            return {number: cut(line.expandtabs(4), MAX_WIDTH) for number, line in enumerate(lines, 1)}
     return {}
 
 

@@ -6,6 +6,7 @@ import sys
 
 from .. import frameworks
 from ..model import Frame, Origin
+from ..probe.cutting import cut
 from ..sources import MAX_SOURCE, Sources
 from .limits import MIB
 
@@ -44,7 +45,7 @@ class Frames:
             whose, loops = origin(file), None
             if whose == "user" and _is_source(file) and self._sources.fits(file, line, function):
                 source, loops = source or self._sources.text(file, line), self._sources.loops(file, line)
-            self._known[key] = Frame(file, line, function, whose, source[:MAX_SOURCE], loops)
+            self._known[key] = Frame(file, line, function, whose, cut(source, MAX_SOURCE), loops)
         return self._known[key]
 
 

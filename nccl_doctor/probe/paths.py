@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
+from .cutting import cut
 from .journal import MAX_NUMBERED, Journal
 from .origins import FORKED_AT, RUNTIME, TELLING, origin
 
@@ -38,8 +39,8 @@ def describe_error(error: BaseException) -> list[dict[str, Any]]:
 def _message(error: BaseException) -> str:
     # str() of an exception that holds a tensor would read its values, and synchronise its device.
     if all(isinstance(arg, (str, int, float, type(None))) for arg in error.args):
-        return str(error)[:MAX_MESSAGE]
-    return " ".join(arg for arg in error.args if isinstance(arg, str))[:MAX_MESSAGE]
+        return cut(str(error), MAX_MESSAGE)
+    return cut(" ".join(arg for arg in error.args if isinstance(arg, str)), MAX_MESSAGE)
 
 
 class Paths:

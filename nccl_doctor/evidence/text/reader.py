@@ -3,6 +3,7 @@
 from collections import deque
 from typing import ClassVar
 
+from ...probe.cutting import cut
 from ..frames import Frames
 from ..limits import MAX_RANKS
 from .facts import Exit, Fact, Restart, Said, Speaker, What
@@ -75,4 +76,4 @@ def numbers(listed: str) -> tuple[int, ...]:
 
 
 def excerpt(text: str) -> str:
-    return text.strip()[:MAX_TEXT]
+    return cut(text.strip(), MAX_TEXT)

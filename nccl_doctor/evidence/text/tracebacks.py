@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from ...model import Failure, Frame
+from ...probe.cutting import cut
 from .facts import Raised, Speaker
 from .prefixes import Line
 from .reader import Reader, Sink
@@ -128,7 +129,7 @@ class Tracebacks(Reader):
         while cause is not None:
             cause, depth = cause.cause, depth + 1
         kept = current.cause if current.cause is None or depth < MAX_CHAIN else current.cause.cause
-        current.error = Failure(match[1], (match[2] or "")[:MAX_MESSAGE], frames[: 2 * MAX_FRAMES], kept)
+        current.error = Failure(match[1], cut(match[2] or "", MAX_MESSAGE), frames[: 2 * MAX_FRAMES], kept)
 
     def _read_after(self, current: _Open, line: Line, text: str) -> None:
         assert current.error is not None
@@ -140,7 +141,7 @@ class Tracebacks(Reader):
         elif _GOES_ON.search(text) or current.since > QUIET_LINES:
             current.outlived = True
         elif current.since <= MESSAGE_LINES and not current.chained and not text.startswith(("srun", "slurm", "=")):
-            message = f"{current.error.message}\n{text.strip()}".strip()[:MAX_MESSAGE]
+            message = cut(f"{current.error.message}\n{text.strip()}".strip(), MAX_MESSAGE)
             current.error = replace(current.error, message=message)
 
     def _emit(self, who: Speaker) -> None:
