@@ -18,6 +18,7 @@ SCENARIOS = ROOT / "scenarios"
 DOCTOR = [sys.executable, "-m", "nccl_doctor"]
 NO_PTRACE = [sys.executable, str(Path(__file__).with_name("no_ptrace.py"))]
 LIMIT = 150  # Only reached when a test has already failed.
+ENDS_IF_PROVEN = ("--stall-after", "4", "--kill-after", "0", "--kill-on", "proven")
 
 
 def torchrun(ranks, script, *options, python=sys.executable):

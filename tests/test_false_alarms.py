@@ -10,11 +10,10 @@ import pytest
 
 from nccl_doctor.capture.callers import may_call
 
-from .harness import forked, tampered, write_script
+from .harness import ENDS_IF_PROVEN, forked, tampered, write_script
 from .workloads import TRAINS_UNTIL_RESUMED
 
 RECORDS_VERDICTS = ("--on-verdict", "cat >> verdicts")
-ENDS_IF_PROVEN = ("--stall-after", "4", "--kill-after", "0", "--kill-on", "proven")
 
 
 def reported(run):

@@ -30,30 +30,30 @@ def examine(jobs: list[Job], attempt: int | None = None) -> tuple[Assessment, Gr
 
     `attempt` chooses one of those that torchrun started one after another.
     """
-    restarts = [job for job in jobs if job.attempt]
-    for job in restarts[:-1]:
+    starts = [[job for job in jobs if job.attempt == n] for n in sorted({job.attempt for job in jobs} - {0})]
+    for job in (job for start in starts[:-1] for job in start):
         job.outcome = replace(job.outcome, state="exited", status=1)
-    candidates = [restarts[attempt - 1]] if attempt else _current(jobs)
+    candidates = starts[attempt - 1] if attempt else _current(jobs)
     # The analysis adds notes, and a bundle stores the job as it was read.
     graphs = {job: Graph(replace(job, notes=list(job.notes))) for job in reversed(candidates)}
     found = {job: _assess(graph) for job, graph in graphs.items()}
-
-    def rank(job: Job) -> tuple[bool, ...]:
-        return found[job].verdict.kind == "healthy", found[job].silent, found[job].verdict.kind == "inconclusive"
-
-    chosen = min(found, key=rank)
+    chosen = min(found, key=lambda job: _dullness(found[job]))
     verdict = found[chosen].verdict
     if chosen.attempt:
-        verdicts = {job: (found.get(job) or assess(job)).verdict for job in restarts}
+        telling = [min((found.get(job) or assess(job) for job in reversed(start)), key=_dullness) for start in starts]
         listed = [
-            Attempt(job.attempt, f"torchrun's start {job.attempt}", own.kind, own.summary, job is chosen)
-            for job, own in verdicts.items()
+            Attempt(n, f"torchrun's start {n}", own.verdict.kind, own.verdict.summary, n == chosen.attempt)
+            for n, own in enumerate(telling, 1)
         ]
         verdict = replace(verdict, attempts=listed)
     due = [a.due_in for a in found.values() if a.due_in is not None]
     failed = any(exit_status(p) or any(e.kind == "crash" for e in p.events) for p in jobs[-1].processes)
     deserted = failed and not chosen.processes
     return replace(found[chosen], verdict=verdict, due_in=min(due, default=None), deserted=deserted), graphs[chosen]
+
+
+def _dullness(found: Assessment) -> tuple[bool, ...]:
+    return found.verdict.kind == "healthy", found.silent, found.verdict.kind == "inconclusive"
 
 
 def _current(jobs: list[Job]) -> list[Job]:

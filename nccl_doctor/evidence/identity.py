@@ -14,6 +14,29 @@ def worlds(everyone: list[Seen]) -> list[World]:
     return found
 
 
+def restarts(found: list[World]) -> list[list[int]]:
+    """If the last torchrun started its ranks several times: for each start, the positions of the worlds they made."""
+    launchers = [{(s.process.host, s.stored.parent) for s in world.members if s.restart} for world in found]
+    last = next(filter(None, reversed(launchers)), set())
+    starts: list[list[int]] = []
+    for at in (at for at, parents in enumerate(launchers) if parents & last):
+        start = next((start for start in starts if any(_side_by_side(found[at], found[it]) for it in start)), None)
+        if start is None:
+            starts.append([at])
+        else:
+            start.append(at)
+    return starts if len(starts) > 1 else []
+
+
+def _side_by_side(one: World, other: World) -> bool:
+    """Whether different ranks of one start made these two worlds."""
+    if not {seen.launcher_rank for seen in one.members}.isdisjoint(seen.launcher_rank for seen in other.members):
+        return False
+    theirs = {(seen.process.host, seen.stored.parent, seen.restart): seen for seen in other.members}
+    pairs = ((seen, theirs.get((seen.process.host, seen.stored.parent, seen.restart))) for seen in one.members)
+    return any(sibling and seen.overlaps(sibling) for seen, sibling in pairs)
+
+
 def launcher_was_signalled(world: World, everyone: list[Seen]) -> bool:
     """Whether the ranks' parent, such as torchrun, was itself ended from outside."""
     parents = {(seen.process.host, seen.stored.parent) for seen in world.members}

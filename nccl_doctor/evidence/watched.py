@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from ..errors import DoctorError
-from ..model import NOTICEABLE, Gathering, Job, Link, Outcome, Report, name_hosts
+from ..model import NOTICEABLE, Gathering, Job, Link, Outcome, Report, name_hosts, name_ranks
 from ..rundir import Part, Snapshot
-from .identity import launcher_was_signalled, worlds
+from .identity import launcher_was_signalled, restarts, worlds
 from .snapshots import Shared, read_processes
 from .worlds import Seen, World
 
@@ -27,14 +27,15 @@ def jobs_of(parts: list[Part]) -> list[Job]:
     hosts = _hosts(parts)
     jobs = [
         Job(
-            world.size, [seen.process for seen in world.members], shared.groups, world.launched, outcome, list(notes),
-            reports=_warnings(world, parts, hosts), hidden=_hidden(world, parts, outcome), links=_links(world, hosts),
-            tasks=world.tasks, hosts=hosts,
+            world.size, [seen.process for seen in world.members], shared.groups, world.launched, outcome,
+            [*notes, *_left_behind(world, found)], reports=_warnings(world, parts, hosts),
+            hidden=_hidden(world, found, parts, outcome), links=_links(world, hosts), tasks=world.tasks, hosts=hosts,
         )
         for world in found
     ] or [Job(0, [], outcome=outcome, notes=notes, hosts=hosts)]  # fmt: skip
-    for number, at in enumerate(_restarts(found), 1):
-        jobs[at].attempt = number
+    for number, start in enumerate(restarts(found), 1):
+        for at in start:
+            jobs[at].attempt = number
     jobs[-1].gatherings = _gatherings(everyone)
     for node in (node for part in parts for node in part.silent):
         job = next((job for job in reversed(jobs) if job.hidden.issuperset(node.ranks)), None)
@@ -55,14 +56,6 @@ def _everyone(snapshots: list[Snapshot], shared: Shared, notes: list[str]) -> li
         raise DoctorError("; ".join(damaged))
     notes += [f"Skipped: {text}." for text in damaged]
     return everyone
-
-
-def _restarts(found: list[World]) -> list[int]:
-    """The positions of the worlds that the last torchrun started, if there are several."""
-    launchers = [{(s.process.host, s.stored.parent) for s in world.members if s.restart} for world in found]
-    last = next(filter(None, reversed(launchers)), set())
-    same = [at for at, parents in enumerate(launchers) if parents & last]
-    return same if len(same) > 1 else []
 
 
 def _spy_notes(snapshots: list[Snapshot]) -> list[str]:
@@ -99,13 +92,22 @@ def spy_refused(found: Iterable[tuple[str, str]]) -> str:
     return first and f"py-spy could not read a rank on {name_hosts(problems)} ({first})"
 
 
-def _hidden(world: World, parts: list[Part], outcome: Outcome) -> frozenset[int]:
+def _hidden(world: World, found: list[World], parts: list[Part], outcome: Outcome) -> frozenset[int]:
     missing = frozenset(range(world.size)).difference(world.by_rank)
+    if missing and outcome.state == "exited" and outcome.status == 0 and any(map(world.was_left_for, found)):
+        return frozenset()  # They were seen in their next world.
     # No rank makes a second call, or a first one on gloo, before all have joined.
     calls = (op for seen in world.members for op in seen.process.ops if not op.call.is_creation)
     if not missing or outcome.peer or any(op.call.backend == "gloo" or (op.seq or 0) > 1 for op in calls):
         return missing
     return missing.intersection(rank for part in parts for rank in part.hidden)
+
+
+def _left_behind(world: World, found: list[World]) -> list[str]:
+    """Which of them are meant to join, and as which ranks, is not known."""
+    earlier = [] if world.is_whole else [old for old in found if old.is_alive and old.was_left_for(world)]
+    ranks = {old: [rank for rank in old.by_rank if rank is not None] for old in earlier}
+    return [f"Still in the earlier world of {old.size}, by its numbers: {name_ranks(ranks[old])}." for old in earlier]
 
 
 def _links(world: World, hosts: dict[str, str]) -> list[Link]:

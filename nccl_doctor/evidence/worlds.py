@@ -9,6 +9,9 @@ from ..rundir import StoredProcess
 
 _LOOPBACK = ("localhost", "127.", "::1", "[::1]")
 
+Join = tuple[int, int]
+"""A world that a process joined: its size, and which of that size it was."""
+
 
 class Seen(NamedTuple):
     stored: StoredProcess
@@ -30,6 +33,10 @@ class Seen(NamedTuple):
     def launcher_rank(self) -> int | None:
         return self.number(self.rank_variable)
 
+    @property
+    def joins(self) -> list[Join]:
+        return [(group.size, group.generation) for group in self.stored.groups if group.desc == "world"]
+
     def number(self, variable: str) -> int | None:
         value = self.stored.environment.get(variable, "")
         return int(value) if value.isdecimal() else None
@@ -37,6 +44,9 @@ class Seen(NamedTuple):
     def outlived(self, other: "Seen") -> bool:
         """Whether this process was still there when the other one, of the same host, started."""
         return self.stored.ended is None or self.stored.ended > other.stored.started
+
+    def overlaps(self, other: "Seen") -> bool:
+        return self.outlived(other) and other.outlived(self)
 
 
 class World:
@@ -47,6 +57,8 @@ class World:
         self.hosts: set[str] = set()
         self.is_alive = False
         self._sizes: Counter[int] = Counter()
+        self._current: set[Join] = set()
+        self._former: set[Join] = set()
         self.add(first)
 
     def add(self, seen: Seen) -> None:
@@ -56,6 +68,16 @@ class World:
         self.is_alive |= seen.stored.ended is None
         if seen.process.world_size:
             self._sizes[seen.process.world_size] += 1
+        if joins := seen.joins:
+            self._current.add(joins[-1])
+            self._former.update(join for join in joins if join[0] != joins[-1][0])
+
+    def was_left_for(self, other: "World") -> bool:
+        """Whether these are the ranks that stayed behind when the rest made a world of another size."""
+        return not self._current.isdisjoint(other._former)
+
+    def has_parted_from(self, other: "World") -> bool:
+        return self.was_left_for(other) or other.was_left_for(self)
 
     @property
     def size(self) -> int:
@@ -83,11 +105,13 @@ class World:
 def joined_worlds(joined: list[Seen]) -> list[World]:
     """Oldest first. Restarts, commands run one after another, and helpers with a group of their own differ."""
     by_host: dict[str, list[Seen]] = {}
+    by_address: dict[str, list[Seen]] = {}
     for seen in sorted(joined, key=lambda seen: (seen.process.host, seen.stored.started)):
         by_host.setdefault(seen.process.host, []).append(seen)
+        by_address.setdefault(seen.process.address, []).append(seen)
     found: list[World] = []
     unfilled: list[World] = []
-    for shares in sorted(map(_of_one_host, by_host.values()), key=len, reverse=True):
+    for shares in sorted((_of_one_host(own, by_address) for own in by_host.values()), key=len, reverse=True):
         for share in shares:
             fitting = [] if share.is_whole else [world for world in unfilled if _fits(share, world)]
             if fitting:
@@ -103,7 +127,7 @@ def joined_worlds(joined: list[Seen]) -> list[World]:
 def _fits(share: World, world: World) -> bool:
     """Whether one host's ranks may be part of a world of other hosts' ranks."""
     ours, theirs = share.first, world.first
-    if ours.process.host in world.hosts or bool(ours.restart) != bool(theirs.restart):
+    if ours.process.host in world.hosts or bool(ours.restart) != bool(theirs.restart) or share.has_parted_from(world):
         return False
     address = ours.process.address
     same_address, same_step = address == theirs.process.address, ours.step == theirs.step
@@ -122,18 +146,34 @@ def _likeness(share: World, world: World) -> tuple[bool, ...]:
     return ours.step == theirs.step, same_address, share.is_alive == world.is_alive
 
 
-def _of_one_host(joined: list[Seen]) -> list[World]:
+def _of_one_host(joined: list[Seen], by_address: dict[str, list[Seen]]) -> list[World]:
     found: list[World] = []
     parents = {seen.process.pid: seen for seen in joined}
     for seen in joined:
-        parent = parents.get(seen.stored.parent)
-        world = next((w for w in reversed(found) if _belongs(seen, w, parent, strictly=True)), None)
-        world = world or next((w for w in reversed(found) if _belongs(seen, w, parent, strictly=False)), None)
+        parent, alone = parents.get(seen.stored.parent), World(seen)
+        open_to_it = [world for world in reversed(found) if not alone.has_parted_from(world)]
+        world = next((w for w in open_to_it if _belongs(seen, w, parent, strictly=True)), None)
+        loosely = (w for w in open_to_it if _belongs(seen, w, parent, strictly=False))
+        world = world or next((w for w in loosely if not _meet_apart(seen, w.first, by_address)), None)
         if world is None:
-            found.append(World(seen))
+            found.append(alone)
         else:
             world.add(seen)
     return found
+
+
+def _meet_apart(one: Seen, other: Seen, by_address: dict[str, list[Seen]]) -> bool:
+    """An address at which every rank of a world has turned up is no mistake, and has no room for one more."""
+    if one.process.address == other.process.address:
+        return False
+    for seen in (one, other):
+        peers = (
+            peer for peer in by_address[seen.process.address] if peer.process.world_size == seen.process.world_size
+        )
+        ranks = {peer.process.rank for peer in peers if peer.process.host != seen.process.host or peer.overlaps(seen)}
+        if len(ranks) == seen.process.world_size:
+            return True
+    return False
 
 
 def _belongs(seen: Seen, world: World, parent: Seen | None, strictly: bool) -> bool:
