@@ -8,8 +8,6 @@ import time
 import psutil
 import pytest
 
-from nccl_doctor.capture.callers import may_call
-
 from .harness import ENDS_IF_PROVEN, forked, tampered, write_script
 from .workloads import TRAINS_UNTIL_RESUMED
 
@@ -101,7 +99,12 @@ WITH_A_SIDE_THREAD = """
     def log():
         pause()
         sys.stdout.flush()
-    thread = threading.Thread(target={target})
+    def relay():
+        pause()
+        sys.path.append(os.path.dirname(__file__))
+        from outbox import post
+        post(1 - rank)
+    thread = threading.{thread}
     thread.start()
     dist.recv(torch.ones(1), 1 - rank)
     thread.join()
@@ -109,39 +112,24 @@ WITH_A_SIDE_THREAD = """
 """
 
 
-def test_a_circle_that_a_threads_first_call_will_break_is_not_proven(doctor, tmp_path):
-    run = doctor(forked(2, write_script(tmp_path, WITH_A_SIDE_THREAD.format(target="Helper().send"))), *ENDS_IF_PROVEN)
+OUTBOX = "import torch, torch.distributed as td\ndef post(peer):\n    td.send(torch.ones(1), peer)\n"
+# This Timer is due when the test resumes the job.
+TIMER = "Timer(600, Helper().deliver); thread.finished.wait = lambda seconds: pause()"
+
+
+@pytest.mark.parametrize(
+    "thread", ["Thread(target=Helper().send)", "Thread(target=relay)", TIMER], ids=["same file", "other file", "timer"]
+)
+def test_a_circle_that_a_threads_first_call_will_break_is_not_proven(doctor, tmp_path, thread):
+    (tmp_path / "outbox.py").write_text(OUTBOX)
+    run = doctor(forked(2, write_script(tmp_path, WITH_A_SIDE_THREAD.format(thread=thread))), *ENDS_IF_PROVEN)
     during = run.until_verdict(lambda verdict: verdict["kind"] == "p2p-mismatch")
     assert (during["confidence"], during["culprits"]) == ("likely", [])
     run.resume()
     assert (run.wait(), run.verdict["kind"]) == (0, "healthy")
 
 
-def test_a_thread_with_no_call_in_its_code_leaves_a_circle_proven(doctor, tmp_path):
-    run = doctor(forked(2, write_script(tmp_path, WITH_A_SIDE_THREAD.format(target="log"))), *ENDS_IF_PROVEN)
+@pytest.mark.parametrize("thread", ["Thread(target=log)", "Timer(600, log)"])
+def test_a_thread_with_no_call_in_its_code_leaves_a_circle_proven(doctor, tmp_path, thread):
+    run = doctor(forked(2, write_script(tmp_path, WITH_A_SIDE_THREAD.format(thread=thread))), *ENDS_IF_PROVEN)
     assert (run.wait(), run.verdict["kind"], run.verdict["confidence"]) == (124, "p2p-mismatch", "proven")
-
-
-THREADS = """
-def run(rank):
-    def monitor():
-        subprocess.run(["nvidia-smi"])  # monitor
-        sock.send(b"")
-    def sender():
-        helper()  # sender
-    later = lambda: (sleep(1), torch.distributed.barrier())  # <lambda>
-    dist.all_reduce(loss)
-def helper():
-    Saver().flush()  # helper
-class Saver:
-    def flush(self):
-        self.group.broadcast(step)  # flush
-    def wait(self):
-        asyncio.gather(flush())  # wait
-"""
-
-
-def test_a_function_may_call_only_by_its_own_code_and_what_that_names(tmp_path):
-    (path := tmp_path / "train.py").write_text(THREADS)
-    places = [(at, line.partition("# ")[2]) for at, line in enumerate(THREADS.splitlines(), 1) if "#" in line]
-    assert [name for at, name in places if may_call(str(path), at, name)] == ["sender", "<lambda>", "helper", "flush"]

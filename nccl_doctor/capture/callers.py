@@ -1,12 +1,16 @@
-"""Tells from a file's source whether a function may come to call torch.distributed."""
+"""Tells from the user's source whether a thread may come to call torch.distributed. Nothing is imported or run."""
 
 from __future__ import annotations
 
-import ast
-import functools
+import os
 import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
-from ..sources import syntax
+from .definitions import definitions
+
+MAX_FILES = 64
+"""For one question. Nearer files are read first."""
 
 _CALL = re.compile(
     r"(?:^|\.)(?:all_reduce|all_gather\w*|reduce_scatter\w*|all_to_all\w*|isend|irecv|batch_isend_irecv|\w+_object_list"
@@ -14,32 +18,91 @@ _CALL = re.compile(
     # These are everyday words too.
     r"|(?:^|(?:dist|distributed|c10d|group|pg)\.)(?:send|recv|barrier|broadcast|gather|gather_object|scatter|reduce)$"
 )
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+Mention = tuple[str, str]
+"""A file, and a dotted name that is called there."""
 
 
-def may_call(file: str, line: int, function: str) -> bool:
-    """Itself, or through other functions and methods of its file, which are known by their names alone."""
-    return any(name == function and first <= line <= last for name, first, last in _calling(file))
+class Callers:
+    def __init__(self, cwd: str, is_users: Callable[[str], bool]) -> None:
+        self._cwd, self._is_users = cwd, is_users
+        self._located: dict[Mention, Mention | None] = {}
+        self._answers: dict[frozenset[Mention], bool] = {}
+
+    def may_call(self, places: Iterable[tuple[str, int, str]]) -> bool:
+        """Whether one of the functions at these files and lines does, itself or through others."""
+        return self._reach(
+            (file, call)
+            for file, line, name in places
+            for function in definitions(file).functions
+            if function.name == name and function.first <= line <= function.last
+            for call in function.calls
+        )
+
+    def timer_may_call(self, files: Iterable[str]) -> bool:
+        """The same of whatever these files hand to a Timer."""
+        return self._reach((file, call) for file in files for call in definitions(file).timed)
+
+    def _reach(self, mentions: Iterable[Mention]) -> bool:
+        start = frozenset(mentions)
+        if start not in self._answers:
+            self._answers[start] = any(self._is_call(*mention) for mention in self._reached(start))
+        return self._answers[start]
+
+    def _reached(self, start: frozenset[Mention]) -> Iterator[Mention]:
+        queue, seen, files = sorted(start), set(start), {file for file, _ in start}
+        for mention in queue:
+            yield mention
+            for file, key in self._meanings(*mention):
+                if file in files or len(files) < MAX_FILES:
+                    files.add(file)
+                    new = {(file, call) for call in definitions(file).callables.get(key, ())} - seen
+                    seen |= new
+                    queue += sorted(new)
+
+    def _is_call(self, file: str, name: str) -> bool:
+        return bool(_CALL.search(name) or _CALL.search(_in_full(file, name)))
+
+    def _meanings(self, file: str, name: str) -> Iterator[Mention]:
+        """Files and their `callables`. An object's class is not known, so a method goes by its name alone."""
+        found = list(self._origins(file, name, set()))
+        yield from ((other, key) for other, key in found if "." not in key)
+        head, dot, _ = name.partition(".")
+        if dot:
+            method = name[name.rindex(".") :]
+            if head in definitions(file).imports:
+                yield from ((other, method) for other, key in found[1:] if "." in key)
+            else:
+                imported = (it for alias in definitions(file).imports for it in self._origins(file, alias, set()))
+                yield from ((other, method) for other in dict.fromkeys([file, *(other for other, _ in imported)]))
+
+    def _origins(self, file: str, name: str, passed: set[Mention]) -> Iterator[Mention]:
+        """The name, and what it is called in each of the user's files that it was imported through."""
+        if (file, name) in passed or len(passed) >= MAX_FILES:
+            return
+        passed.add((file, name))
+        yield file, name
+        known = definitions(file)
+        is_imported = name.partition(".")[0] in known.imports
+        for full in [_in_full(file, name)] if is_imported else [module + name for module in known.starred]:
+            if (file, full) not in self._located:
+                self._located[file, full] = self._locate(file, full)
+            if source := self._located[file, full]:
+                yield from self._origins(*source, passed)
+
+    def _locate(self, file: str, full: str) -> Mention | None:
+        """The job's sys.path is not known. Its own modules lie above the importing file, or where it was started."""
+        parts, above = full.lstrip(".").split("."), [str(parent) for parent in Path(file).parents]
+        level = len(full) - len(full.lstrip("."))
+        for root in above[level - 1 : level] if level else [*above, self._cwd]:
+            for length in range(len(parts), -1 if level else 0, -1):
+                module = os.path.join(root, *parts[:length])
+                for path in (os.path.join(module, "__init__.py"), *[f"{module}.py"] * bool(length)):
+                    if os.path.isfile(path) and self._is_users(path):
+                        return path, ".".join(parts[length:])
+        return None
 
 
-@functools.lru_cache(maxsize=256)
-def _calling(file: str) -> list[tuple[str, int, int]]:
-    nodes = syntax(file) or []
-    methods = {child for node in nodes if isinstance(node, ast.ClassDef) for child in node.body}
-    calls = {
-        node: {_name(inner.func) for inner in ast.walk(node) if isinstance(inner, ast.Call)}
-        for node in nodes
-        if isinstance(node, _FUNCTIONS)
-    }
-    found = new = {node for node, names in calls.items() if any(map(_CALL.search, names))}
-    while new:
-        wanted = {"." * (node in methods) + node.name for node in new if not isinstance(node, ast.Lambda)}
-        new = {node for node, names in calls.items() if any(n[max(n.rfind("."), 0) :] in wanted for n in names)} - found
-        found = found | new
-    return [(getattr(node, "name", "<lambda>"), node.lineno, node.end_lineno or node.lineno) for node in found]
-
-
-def _name(node: ast.expr) -> str:
-    if isinstance(node, ast.Attribute):
-        return f"{_name(node.value)}.{node.attr}"
-    return node.id if isinstance(node, ast.Name) else "?"
+def _in_full(file: str, name: str) -> str:
+    head, dot, rest = name.partition(".")
+    return definitions(file).imports.get(head, head) + dot + rest

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 from ..masking import masked
 from ..probe.origins import FORKED_AT, RUNTIME, USER, origin
 from ..sources import Sources
-from . import callers
+from .callers import Callers
 
 RawFrame = Sequence[Any]  # file, line, function
+
+_TIMER_WAITS = "self.finished.wait(self.interval)"
 
 
 class Interpreter(NamedTuple):
@@ -26,6 +28,7 @@ class FrameTable:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._positions: dict[tuple[str, int, str], int] = {}
+        self._callers: dict[str, Callers] = {}
         self.frames: list[tuple[Any, ...]] = []
 
     def add(self, frames: Iterable[RawFrame], interpreter: Interpreter) -> list[int]:
@@ -44,10 +47,20 @@ class FrameTable:
             positions.append(self._positions[key])
         return positions
 
-    def may_call(self, positions: list[int]) -> bool:
-        """Whether the user's code in this stack has a call of torch.distributed in it."""
-        frames = (self.frames[position] for position in positions)
-        return any(callers.may_call(file, line, name) for file, line, name, whose, *_ in frames if whose == USER)
+    def may_call(self, stack: list[int], every_stack: list[list[int]], interpreter: Interpreter) -> bool:
+        """Whether the user's code may lead this thread to a call of torch.distributed."""
+        cwd, stdlib, runtime_dirs = interpreter
+        if cwd not in self._callers:
+            self._callers[cwd] = Callers(cwd, lambda file: origin(file, stdlib, runtime_dirs) == USER)
+        if any(whose == RUNTIME and text == _TIMER_WAITS for _, _, _, whose, text, *_ in self._at(stack)):
+            # Its stack does not show what it will run.
+            files = {file for other in every_stack for file, _, _, whose, *_ in self._at(other) if whose == USER}
+            return self._callers[cwd].timer_may_call(files)
+        places = ((file, line, name) for file, line, name, whose, *_ in self._at(stack) if whose == USER)
+        return self._callers[cwd].may_call(places)
+
+    def _at(self, positions: list[int]) -> list[tuple[Any, ...]]:
+        return [self.frames[position] for position in positions]
 
     def _describe(self, file: str, line: int, function: str, interpreter: Interpreter) -> tuple[Any, ...]:
         """A `rundir.StoredFrame`."""

@@ -133,15 +133,13 @@ class _Builder:
         ]
 
     def _samples(self, pid: int, interpreter: Interpreter) -> list[Record]:
-        def stored(stack: Any) -> Record:
-            frames = self.table.add(stack.frames, interpreter)
-            return {
-                "thread": MAIN_THREAD if stack.is_main else stack.ident,
-                "frames": frames,
-                "holds_gil": stack.holds_gil,
-            } | ({"may_call": True} if not stack.is_main and self.table.may_call(frames) else {})
+        def stored(stacks: list[Any]) -> list[Record]:
+            table = self.table
+            numbered = [table.add(stack.frames, interpreter) for stack in stacks]
+            return [
+                {"thread": MAIN_THREAD if stack.is_main else stack.ident, "frames": own, "holds_gil": stack.holds_gil}
+                | ({"may_call": True} if not stack.is_main and table.may_call(own, numbered, interpreter) else {})
+                for stack, own in zip(stacks, numbered)
+            ]
 
-        return [
-            {**sample._asdict(), "stacks": list(map(stored, sample.stacks))}
-            for sample in self._gathered.samples.get(pid, ())
-        ]
+        return [{**sample._asdict(), "stacks": stored(sample.stacks)} for sample in self._gathered.samples.get(pid, ())]
