@@ -10,6 +10,9 @@ import sys
 import psutil
 import pytest
 
+from nccl_doctor.analysis import assess
+from nccl_doctor.model import Frame, Job, Outcome, Process, Sample, Stack
+
 from .harness import DOCTOR, analyze, forked, torchrun, wait_for, write_script
 
 JOINED = """
@@ -91,11 +94,33 @@ def gist(verdict):
     ],
 )
 def test_what_stacks_and_their_arguments_show(bare, tmp_path, body, want, says):
-    job = bare(forked(3, write_script(tmp_path, f"{JOINED}    {body}\n")), ready=3)
+    early = "    import torch._dynamo" * ("funcol" in body)  # Its first call would take seconds to import that.
+    job = bare(forked(3, write_script(tmp_path, f"{early}{JOINED}    {body}\n")), ready=3)
     verdict = verdict_on(tmp_path, job.process.pid)
     assert gist(verdict) == want
     assert says in " ".join([verdict["summary"], verdict["why"], *verdict["notes"]])
     assert json.loads(analyze(tmp_path / "attached", "--json").stdout) == verdict
+
+
+def test_a_rank_that_reaches_its_wait_between_the_last_samples_is_not_blamed():
+    sleeping = (Frame("/lab/train.py", 5, "main", "user", "time.sleep(1000)"),)
+    computing = (Frame("/lab/train.py", 7, "main", "user", "loss = model(x)"),)
+    waiting = (
+        Frame("/env/site-packages/torch/autograd/graph.py", 800, "_engine_run_backward", "runtime"),
+        Frame("/lab/train.py", 8, "main", "user", "loss.backward()"),
+    )
+
+    def sampled(rank, first, last, cpu=0.0):
+        samples = [
+            Sample(0.0, "R" if cpu else "S", 0.0, 0, (Stack(first, active=bool(cpu)),)),
+            Sample(1.0, "S", cpu, 0, (Stack(last, active=False),)),
+        ]
+        return Process("n1", 100 + rank, rank=rank, samples=samples, on_cpu=True, moving=first != last)
+
+    ranks = [sampled(0, sleeping, sleeping), sampled(1, computing, waiting, cpu=0.8)]
+    ranks += [sampled(rank, waiting, waiting) for rank in (2, 3, 4)]
+    verdict = assess(Job(5, ranks, outcome=Outcome("unknown"), watched=False, attached=True)).verdict
+    assert (verdict.kind, verdict.culprits, verdict.suspects) == ("missing-rank", [0], [])
 
 
 def test_any_ranks_pid_will_do_and_the_job_goes_on_and_no_secret_is_stored(bare, tmp_path):

@@ -56,8 +56,10 @@ def _spot(graph: Graph, rank: int, by_stacks_alone: bool) -> Spot | None:
 
 def _sampled_spot(process: Process, frames: tuple[Frame, ...]) -> Spot | None:
     """What only several samples of a living process can tell."""
-    view, top = View(process), frames[0]
-    if process.on_cpu and view.is_busy and not (process.communicating or distributed_call(frames)):
+    view, top, stack = View(process), frames[0], stack_of(process.samples[-1])
+    # The CPU time of one that has only now gone to sleep in a wait was spent on its way there.
+    has_arrived = view.waits_natively and view.is_moving and stack is not None and stack.active is False
+    if process.on_cpu and view.is_busy and not (process.communicating or distributed_call(frames) or has_arrived):
         return Spot("elsewhere", "", place(frames))
     if top.function in _DDP_BROADCASTS and top.origin == "runtime":
         return Spot("waiting", "broadcast", place(frames))
