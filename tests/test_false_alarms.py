@@ -4,9 +4,16 @@ import contextlib
 import json
 import signal
 import time
+from types import SimpleNamespace
 
+import msgspec
 import psutil
 import pytest
+
+from nccl_doctor import rundir
+from nccl_doctor.launch import agents
+from nccl_doctor.launch.lead import Lead
+from nccl_doctor.runfiles import NodeDir, RunDir
 
 from .harness import ENDS_IF_PROVEN, forked, tampered, write_script
 from .workloads import TRAINS_UNTIL_RESUMED
@@ -133,3 +140,25 @@ def test_a_circle_that_a_threads_first_call_will_break_is_not_proven(doctor, tmp
 def test_a_thread_with_no_call_in_its_code_leaves_a_circle_proven(doctor, tmp_path, thread):
     run = doctor(forked(2, write_script(tmp_path, WITH_A_SIDE_THREAD.format(thread=thread))), *ENDS_IF_PROVEN)
     assert (run.wait(), run.verdict["kind"], run.verdict["confidence"]) == (124, "p2p-mismatch", "proven")
+
+
+@pytest.mark.parametrize("has_beaten", [True, False])
+def test_a_launcher_that_is_suspended_within_a_round_takes_no_agent_for_gone(tmp_path, monkeypatch, has_beaten):
+    clock = SimpleNamespace(now=1000.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(agents, "time", clock)
+    run = RunDir(tmp_path)
+    (own := NodeDir(run.nodes / "n1")).path.mkdir(parents=True)
+    run.request.write_bytes(msgspec.json.encode(rundir.Request(0, "look")))
+    if has_beaten:
+        beat = rundir.Heartbeat(beat=1, answered=0, ranks=1, alive=1, quiet=[], timeout=None, members=[0])
+        own.heartbeat.write_bytes(msgspec.json.encode(beat))
+    heard = agents.Agents(run, own, Lead(run, own, peer=False))
+    heard.refresh(everything=True)
+    clock.now += 600
+    assert (heard.all_gone, heard.silent()) == (False, [])
+    heard.refresh(everything=True)
+    assert (heard.all_gone, heard.silent()) == (False, [])
+    for _ in range(600):
+        clock.now += 0.1
+        heard.refresh(everything=True)
+    assert (heard.all_gone, len(heard.silent())) == (True, has_beaten)

@@ -59,7 +59,8 @@ class Agents:
         if self._own.beat is not None and self._own.beat.members:
             self._lead.rank = min(self._own.beat.members)
         self._lead.refresh(self._count)
-        gap, self._refreshed_at = time.monotonic() - self._refreshed_at, time.monotonic()
+        now = time.monotonic()
+        gap, self._refreshed_at = now - self._refreshed_at, now
         if gap > pace(self._count, False).beat:  # We were busy or suspended, perhaps with the whole job.
             for node in self._nodes.values():
                 node.excused += gap
@@ -89,14 +90,15 @@ class Agents:
                     node.beat, node.heard_at, node.excused = beat, time.monotonic(), 0.0
 
     @property
-    def _gone_after(self) -> float:
-        return MISSED_BEATS * pace(self._count, False).beat
+    def _heard_since(self) -> float:
+        """Counted from the last refresh: we may have been suspended since, which only the next one excuses."""
+        return self._refreshed_at - MISSED_BEATS * pace(self._count, False).beat
 
     def _open(self) -> list[tuple[_Node, Heartbeat]]:
         return [(node, node.beat) for node in self._nodes.values() if node.beat is not None and not node.beat.closed]
 
     def _present(self) -> list[tuple[_Node, Heartbeat]]:
-        since = time.monotonic() - self._gone_after
+        since = self._heard_since
         return [(node, beat) for node, beat in self._open() if node.heard_at + node.excused > since]
 
     def heartbeats(self) -> list[Heartbeat]:
@@ -105,12 +107,12 @@ class Agents:
 
     def silent(self) -> list[Heartbeat]:
         """Of agents that have stopped answering while their ranks were running."""
-        since = time.monotonic() - self._gone_after
+        since = self._heard_since
         return [beat for node, beat in self._open() if beat.members and node.heard_at + node.excused <= since]
 
     @property
     def all_gone(self) -> bool:
-        return not self._present() and time.monotonic() - self._started > self._gone_after
+        return not self._present() and self._started + self._own.excused < self._heard_since
 
     @property
     def ranks_alive(self) -> int:
