@@ -6,7 +6,6 @@ import signal
 import time
 from types import SimpleNamespace
 
-import msgspec
 import psutil
 import pytest
 
@@ -148,10 +147,10 @@ def test_a_launcher_that_is_suspended_within_a_round_takes_no_agent_for_gone(tmp
     monkeypatch.setattr(agents, "time", clock)
     run = RunDir(tmp_path)
     (own := NodeDir(run.nodes / "n1")).path.mkdir(parents=True)
-    run.request.write_bytes(msgspec.json.encode(rundir.Request(0, "look")))
+    rundir.write(run.request, rundir.Request(0, "look"))
     if has_beaten:
         beat = rundir.Heartbeat(beat=1, answered=0, ranks=1, alive=1, quiet=[], timeout=None, members=[0])
-        own.heartbeat.write_bytes(msgspec.json.encode(beat))
+        rundir.write(own.heartbeat, beat)
     heard = agents.Agents(run, own, Lead(run, own, peer=False))
     heard.refresh(everything=True)
     clock.now += 600

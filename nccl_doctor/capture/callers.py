@@ -27,6 +27,7 @@ class Callers:
     def __init__(self, cwd: str, is_users: Callable[[str], bool]) -> None:
         self._cwd, self._is_users = cwd, is_users
         self._located: dict[Mention, Mention | None] = {}
+        self._neighbours: dict[str, list[str]] = {}
         self._answers: dict[frozenset[Mention], bool] = {}
 
     def may_call(self, places: Iterable[tuple[str, int, str]]) -> bool:
@@ -46,7 +47,7 @@ class Callers:
     def _reach(self, mentions: Iterable[Mention]) -> bool:
         start = frozenset(mentions)
         if start not in self._answers:
-            self._answers[start] = any(self._is_call(*mention) for mention in self._reached(start))
+            self._answers[start] = any(_is_call(*mention) for mention in self._reached(start))
         return self._answers[start]
 
     def _reached(self, start: frozenset[Mention]) -> Iterator[Mention]:
@@ -60,9 +61,6 @@ class Callers:
                     seen |= new
                     queue += sorted(new)
 
-    def _is_call(self, file: str, name: str) -> bool:
-        return bool(_CALL.search(name) or _CALL.search(_in_full(file, name)))
-
     def _meanings(self, file: str, name: str) -> Iterator[Mention]:
         """Files and their `callables`. An object's class is not known, so a method goes by its name alone."""
         found = list(self._origins(file, name, set()))
@@ -73,8 +71,13 @@ class Callers:
             if head in definitions(file).imports:
                 yield from ((other, method) for other, key in found[1:] if "." in key)
             else:
-                imported = (it for alias in definitions(file).imports for it in self._origins(file, alias, set()))
-                yield from ((other, method) for other in dict.fromkeys([file, *(other for other, _ in imported)]))
+                yield from ((other, method) for other in self._with_its_imports(file))
+
+    def _with_its_imports(self, file: str) -> list[str]:
+        if file not in self._neighbours:
+            origins = (origin for alias in definitions(file).imports for origin in self._origins(file, alias, set()))
+            self._neighbours[file] = list(dict.fromkeys([file, *(other for other, _ in origins)]))
+        return self._neighbours[file]
 
     def _origins(self, file: str, name: str, passed: set[Mention]) -> Iterator[Mention]:
         """The name, and what it is called in each of the user's files that it was imported through."""
@@ -101,6 +104,10 @@ class Callers:
                     if os.path.isfile(path) and self._is_users(path):
                         return path, ".".join(parts[length:])
         return None
+
+
+def _is_call(file: str, name: str) -> bool:
+    return bool(_CALL.search(name) or _CALL.search(_in_full(file, name)))
 
 
 def _in_full(file: str, name: str) -> str:
