@@ -31,7 +31,7 @@ class Wording:
         """As `ranks`, and a single rank gets its node and pid: `rank 2 (node gpu-a01, pid 4121)`."""
         distinct = set(ranks)
         process = self.graph.processes.get(min(distinct)) if len(distinct) == 1 else None
-        known = []
+        known = [f"actor {process.actor.name}"] if process is not None and process.actor else []
         if process is not None and process.host:
             known.append(f"node {process.host}")
         if process is not None and process.pid:

@@ -17,6 +17,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from .actors import Actor
 from .machines import Machine
 from .nodes import Gathering, Link, SilentNode
 from .reports import Citation, Feature, Report, Tally
@@ -440,6 +441,8 @@ class Process(Struct, eq=False, omit_defaults=True):
     """The files on which it holds a lock."""
     store_keys: list[str] = []
     """The keys that it has set in any store, with `#` in place of each number."""
+    actor: Actor | None = None
+    """The Ray actor that the process is, if it is one."""
 
     # What the evidence can show. The analysis asks these, so a new source of operations only has to answer them.
 
