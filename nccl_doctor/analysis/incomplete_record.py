@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ..model import Job, Kind, name_ranks
+from ..model import Job, Kind, World, name_ranks
 from ..model.backends import NEWEST_TORCH, is_unknown_torch
 from . import words
 from .detection import Caveat, Detection, Fact, Stall, Text
@@ -79,7 +79,7 @@ def _gaps(job: Job, *names: str) -> list[Caveat]:
     for name in names:
         if having := [process for process in job.processes if name in process.gaps]:
             ranks = frozenset(process.rank for process in having if process.rank is not None)
-            found.append(Gap(name, ranks, having[0].version))
+            found.append(Gap(name, ranks, having[0].version, job.worlds))
     return found
 
 
@@ -98,9 +98,10 @@ class Gap:
     name: str
     ranks: frozenset[int]
     version: str
+    worlds: tuple[World, ...] = ()
 
     def note(self) -> str:
-        text = _TEXTS[self.name].format(ranks=name_ranks(self.ranks), version=self.version or "this torch")
+        text = _TEXTS[self.name].format(ranks=name_ranks(self.ranks, self.worlds), version=self.version or "this torch")
         return words.sentence(text)
 
 

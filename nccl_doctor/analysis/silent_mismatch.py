@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from ..model import Call, Group, format_ranks
+from ..model import Call, Group
 from . import words
 from .explain import splits
 from .queries.splits import WrongSplits, first_wrong_splits
@@ -27,12 +27,12 @@ def warnings(say: Wording) -> list[str]:
 
 def _in_splits(graph: WaitGraph) -> "list[DifferentSplit]":
     """Splits of the world are paired in order. Ranks that ask for different groups get smaller ones, and no error."""
-    made: dict[tuple[int, str], dict[int, Group]] = {}
+    made: dict[tuple[int, int, str], dict[int, Group]] = {}
     for rank, process in graph.processes.items():
         for group in map(graph.job.groups.__getitem__, process.groups):
             if group.eager:
-                made.setdefault((group.generation, group.name), {})[rank] = group
-    for (_, name), groups in made.items():
+                made.setdefault((group.world, group.generation, group.name), {})[rank] = group
+    for (*_, name), groups in made.items():
         distinct = {group.id: group for group in groups.values()}.values()
         if any(groups.get(rank, group) is not group for group in distinct for rank in group.ranks):
             return [DifferentSplit(name, groups)]
@@ -94,7 +94,7 @@ class DifferentSplit:
     groups: dict[int, Group]
 
     def describe(self, say: Wording) -> str:
-        made = {rank: f"[{format_ranks(g.ranks)}]{words.at(place(g.path))}" for rank, g in self.groups.items()}
+        made = {rank: f"[{say.numbers(g)}]{words.at(place(g.path))}" for rank, g in self.groups.items()}
         sides = say.sides(made, ", and ")
         return f"the new_group call #{self.name} made {sides}, so NCCL split the world into other groups than those"
 
@@ -136,6 +136,6 @@ class DifferentCounts:
 
 def _call(call: Call) -> str:
     details = [] if "barrier" in call.name else [text for text in (call.dtype, call.reduce_op) if text]
-    if call.peer is not None and not call.is_p2p:
-        details.append(f"root {call.peer}")
+    if call.root is not None:
+        details.append(f"root {call.root}")
     return call.name + (f" ({', '.join(details)})" if details else "") + words.at(place(call.path))

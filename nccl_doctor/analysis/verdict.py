@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ..model import Certainty, Finding, Job, Kind, Pointer, Site, Verdict, name_ranks
+from ..model import Certainty, Finding, Job, Kind, Pointer, Site, Verdict
 from . import incomplete_record, words
 from .detection import Detection, culprits_of
 from .explain import citations, machines
@@ -118,7 +118,7 @@ def _notes(say: Wording, found: Sequence[Detection], also_missing: set[int]) -> 
     unseen = job.hidden.difference(*(node.ranks for node in job.silent_nodes))
     if unseen and job.outcome.peer and main.rule != ranks_not_visible.name:
         notes.append(
-            f"This rests on part of the job: {name_ranks(unseen)} cannot be seen from here. For the whole verdict, run "
+            f"This rests on part of the job: {say.ranks(unseen)} cannot be seen from here. For the whole verdict, run "
             "`nccl-doctor analyze` on the run directories of all nodes, or on their console logs."
         )
     in_reason = main.fact.reason if isinstance(main.fact, incomplete_record.Incomplete) else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from .. import frameworks
-from ..model import COMMUNICATOR_SETUP, HANDMADE, Arguments, Call, Group, Op, format_ranks, name_ranks
+from ..model import COMMUNICATOR_SETUP, HANDMADE, Arguments, Call, Group, Op, format_ranks, name_ranks, name_worlds
 from ..model.backends import NCCL
 from . import phases, words
 from .waitgraph.graph import WaitGraph
@@ -21,8 +21,13 @@ class Wording:
         self._operations: dict[tuple[Call, int | None, bool], str] = {}
 
     def ranks(self, ranks: Iterable[int]) -> str:
-        """`rank 2`, `ranks 0-1,3`."""
-        return name_ranks(ranks)
+        """`rank 2`, `ranks 0-1,3`, `rank 1 of world 2`."""
+        job, distinct = self.graph.job, set(ranks)
+        unknown = distinct & job.outsiders
+        if not unknown:
+            return name_ranks(distinct, job.worlds)
+        others = "an unknown member" if len(unknown) == 1 else f"{len(unknown)} unknown members"
+        return others if unknown == distinct else f"{name_ranks(distinct - unknown, job.worlds)} and {others}"
 
     def rank(self, rank: int) -> str:
         return self.ranks([rank])
@@ -56,14 +61,27 @@ class Wording:
         """`broadcast on rank 2 and all_reduce on ranks 0-1,3`."""
         return words.listed((f"{text} on {self.ranks(ranks)}" for ranks, text in words.grouped(texts)), separator)
 
+    def numbers(self, group: Group) -> str:
+        """`0-1,3`: the known members of a group within one world, by their numbers in that world."""
+        job = self.graph.job
+        first = job.worlds[group.world - 1].first if group.world else 0
+        if not first and not job.outsiders:
+            return format_ranks(group.ranks)
+        return format_ranks(rank - first for rank in group.ranks if rank not in job.outsiders)
+
     def members(self, group: Group) -> str:
-        return f" [{format_ranks(group.ranks)}{',...' if group.partial else ''}]"
+        job = self.graph.job
+        if job.worlds and not group.world:
+            known = (rank for rank in group.ranks if rank not in job.outsiders)
+            return f" across {name_worlds(job.world_of(rank).number for rank in known)}"
+        has_more = group.partial or (group.desc == HANDMADE and not job.outsiders.isdisjoint(group.ranks))
+        return f" [{self.numbers(group)}{',...' * has_more}]" + (f" of world {group.world}" if group.world else "")
 
     def group(self, group: Group) -> str:
         if group.desc == "world":
-            return "world"
+            return f"world {group.world}" if group.world else "world"
         if group.desc == HANDMADE:
-            return f"a hand-made group{self.members(group)}"
+            return (f"group {group.name}" if group.name else "a hand-made group") + self.members(group)
         if role := frameworks.role(group):
             return f"{role} group{self.members(group)}"
         name = group.desc or group.name[:8]

@@ -93,7 +93,7 @@ def arguments(call: Call) -> str:
     size = list(call.shape) if call.shape is not None else [call.numel] if call.numel is not None else ""
     text = f"{call.dtype}{size}"
     text += f", {call.reduce_op}" if call.reduce_op not in (None, "sum") else ""
-    return text + (f", root {call.peer}" if call.peer is not None and not call.is_p2p else "")
+    return text + ("" if call.root is None else f", root {call.root}")
 
 
 def line(frame: Frame | None) -> str:

@@ -98,6 +98,8 @@ def _read(file: str) -> dict[int, str]:
 def _prefix_of(process: Process) -> re.Pattern[str]:
     """Matches the prefixes that torch, `srun --label` and NCCL put on this process's lines."""
     prefixes = [rf"\[rank ?{process.rank}\]", rf"\bRank {process.rank}\]", rf"^\s*{process.rank}: (?!\[rank)"]
+    if process.world:  # A rank's number does not show which world printed the line.
+        prefixes = ["(?!)"]
     if process.host and process.pid:
         prefixes.append(rf"{re.escape(process.host.partition('.')[0])}:{process.pid}:")
     return re.compile("|".join(prefixes))

@@ -71,7 +71,7 @@ def _excerpts_to_include(found: Examined, excerpts: Excerpts) -> Carried:
     frames += [frame for alike in survey.stacks.classes if (frame := alike.place)]
     for frame in islice(dict.fromkeys(frames), MAX_SOURCE_EXCERPTS):
         carried.sources[frame.file] = excerpts.source(frame) | carried.sources.get(frame.file, {})
-    typical = (*survey.blamed[: MAX_LOG_EXCERPTS // 2], *(position.ranks[0] for position in verdict.positions))
+    typical = (*survey.blamed[: MAX_LOG_EXCERPTS // 2], *(position.ranks[0] for position in survey.rows))
     for rank in islice(dict.fromkeys(typical), MAX_LOG_EXCERPTS):
         if lines := last_lines(found.graph, excerpts, rank):
             carried.logs[rank] = lines

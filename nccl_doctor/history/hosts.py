@@ -76,8 +76,9 @@ def parts(record: Record) -> dict[str, Part]:
     faults: list[tuple[Cause, str, list[str]]] = [(verdict.cause, verdict.kind, verdict.hosts)]
     if len(verdict.findings) > 1:
         # The verdict's `hosts` are those of all its findings, and its `cause` is only the first one's.
+        # A rank's number tells its host only in a job of one world.
         faults = [
-            (one.cause, one.kind, [*one.hosts, *filter(None, map(record.ranks.get, one.culprits))])
+            (one.cause, one.kind, [*one.hosts, *filter(None, map(record.ranks.get, () if one.world else one.culprits))])
             for one in verdict.findings
         ]
         placed = {host for _, _, hosts in faults for host in hosts}

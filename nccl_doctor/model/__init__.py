@@ -33,7 +33,7 @@ from .job import (
 )
 from .machines import Device, Machine, Symptom
 from .nodes import Gathering, Link, SilentNode
-from .ranks import format_ranks, joined, name_hosts, name_ranks
+from .ranks import format_ranks, joined, name_hosts, name_in_worlds, name_ranks, name_worlds
 from .reports import Citation, Feature, Level, Report, Tally, Topic
 from .text import printable
 from .verdict import (
@@ -49,7 +49,9 @@ from .verdict import (
     Role,
     Site,
     Verdict,
+    WorldSummary,
 )
+from .worlds import Membership, World, by_world
 
 __all__ = [
     "COMMUNICATOR_SETUP",
@@ -84,6 +86,7 @@ __all__ = [
     "Link",
     "Loader",
     "Machine",
+    "Membership",
     "Op",
     "Origin",
     "OtherWait",
@@ -105,9 +108,14 @@ __all__ = [
     "Transition",
     "Verdict",
     "Wait",
+    "World",
+    "WorldSummary",
+    "by_world",
     "format_ranks",
     "joined",
     "name_hosts",
+    "name_in_worlds",
     "name_ranks",
+    "name_worlds",
     "printable",
 ]

@@ -21,6 +21,7 @@ from .actors import Actor
 from .machines import Machine
 from .nodes import Gathering, Link, SilentNode
 from .reports import Citation, Feature, Report, Tally
+from .worlds import Membership, World, world_of
 
 MAIN_THREAD = 0
 """The id of the main thread, and of the native threads that work for it, such as autograd's."""
@@ -154,6 +155,8 @@ class Group(Struct, frozen=True, omit_defaults=True):
     """The group is made by splitting the world's communicator. Ranks outside the group must take part in that too."""
     path: tuple[Frame, ...] = ()
     """The stack from which one of the members created the group."""
+    world: int = 0
+    """The number of the world that its known members are in. 0 if they span worlds, or the Job has only one."""
 
 
 class Call(Struct, frozen=True, omit_defaults=True, cache_hash=True):
@@ -183,6 +186,13 @@ class Call(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """Frames inside torch or JAX that show what the framework was doing. `path` leaves them out."""
     program: str = ""
     """Under JAX, the compiled function that was called. `name` is then that function's first collective."""
+    given_peer: int | None = None
+    """The number that the program gave for `peer`, where the Job may number that rank differently."""
+
+    @property
+    def root(self) -> int | None:
+        """The root of a collective, by the number that the program knows it by."""
+        return None if self.is_p2p else self.peer if self.given_peer is None else self.given_peer
 
     @property
     def frames(self) -> tuple[Frame, ...]:
@@ -443,6 +453,11 @@ class Process(Struct, eq=False, omit_defaults=True):
     """The keys that it has set in any store, with `#` in place of each number."""
     actor: Actor | None = None
     """The Ray actor that the process is, if it is one."""
+    started: float | None = None
+    world: int = 0
+    """The number of its world, if the Job has several."""
+    memberships: list[Membership] = []
+    """The groups that it made by hand, as long as their members have not been worked out."""
 
     # What the evidence can show. The analysis asks these, so a new source of operations only has to answer them.
 
@@ -554,6 +569,19 @@ class Job(Struct, eq=False):
     """What the logs show of the job's launcher, nodes and network."""
     leads: list[Lead] = []
     machines: list[Machine] = []
+    superseded: bool = False
+    """Some of this world's ranks have left it for a world of another size."""
+    worlds: tuple[World, ...] = ()
+    """Empty unless the analysis has joined several worlds into this Job. `world_size` is then the sum of theirs."""
+    outsiders: frozenset[int] = frozenset()
+    """Numbers beyond `world_size` that stand for the unknown members of groups that were made by hand."""
+
+    @property
+    def each_world(self) -> tuple[World, ...]:
+        return self.worlds or (World(0, 0, self.world_size, self.launched, self.tasks),)
+
+    def world_of(self, rank: int) -> World:
+        return world_of(self.each_world, max(rank, 0))
 
     # What the evidence can show. The analysis asks these, and not where the evidence came from.
 

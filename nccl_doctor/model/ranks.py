@@ -1,6 +1,8 @@
 """Formats sets of ranks and of hosts for people to read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+
+from .worlds import World, by_world
 
 MAX_RUNS = 12
 MAX_LISTED = 4
@@ -22,10 +24,25 @@ def format_ranks(ranks: Iterable[int]) -> str:
     return text if len(runs) <= MAX_RUNS else f"{text},... ({len(ordered)} in all)"
 
 
-def name_ranks(ranks: Iterable[int]) -> str:
-    """Such as `rank 2`, or `ranks 0-1,3`."""
+def name_ranks(ranks: Iterable[int], worlds: Sequence[World] = ()) -> str:
+    """Such as `rank 2`, or `ranks 0-1,3`. `worlds` are those of the Job that the ranks are from."""
     distinct = set(ranks)
+    if worlds and distinct:
+        return name_in_worlds(by_world(worlds, distinct))
     return f"rank{'s' if len(distinct) != 1 else ''} {format_ranks(distinct)}"
+
+
+def name_in_worlds(ranks: Mapping[int | None, Iterable[int]]) -> str:
+    """Such as `rank 1 of world 1 and rank 0 of worlds 2-9`, given each world's own numbers."""
+    alike: dict[str, list[int]] = {}
+    for world, own in ranks.items():
+        alike.setdefault(name_ranks(own), []).extend([world] if world else [])
+    return joined(f"{name} of {name_worlds(worlds)}" if worlds else name for name, worlds in alike.items())
+
+
+def name_worlds(numbers: Iterable[int]) -> str:
+    distinct = set(numbers)
+    return f"world{'s' if len(distinct) != 1 else ''} {format_ranks(distinct)}"
 
 
 def name_hosts(hosts: Iterable[str]) -> str:

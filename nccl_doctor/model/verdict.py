@@ -27,6 +27,10 @@ Confidence = Literal["proven", "likely", "unknown"]
 Certainty = Literal["certain", "likely", "undecided"]
 Cause = Literal["code", "machine", "unknown"]
 Role = Literal["now", "diverged", "thread", "worker"]
+_World = Annotated[
+    int | None,
+    Meta(description="If the job has several worlds: the `number` of the one in which these ranks are numbered."),
+]
 
 
 class Site(Struct, frozen=True):
@@ -45,6 +49,7 @@ class Site(Struct, frozen=True):
         ),
     ] = "now"
     phase: Annotated[str, Meta(description="What a framework is doing for that line, if known.")] = ""
+    world: _World = None
 
 
 class Position(Struct, frozen=True):
@@ -57,6 +62,7 @@ class Position(Struct, frozen=True):
     line: Annotated[int | None, Meta(description="That frame's line, if known.")] = None
     source: Annotated[str, Meta(description="The line's text, if known.")] = ""
     phase: Annotated[str, Meta(description="What a framework is doing for that line, if known.")] = ""
+    world: _World = None
 
 
 class Finding(Struct, frozen=True):
@@ -77,6 +83,7 @@ class Finding(Struct, frozen=True):
     ] = []
     rule: Annotated[str, Meta(description="The stable name of the rule that made it. docs/rules.md lists them.")] = ""
     blame: Annotated[Certainty, Meta(description="As the verdict's, for this finding alone.")] = "undecided"
+    world: _World = None
 
 
 class Pointer(Struct, frozen=True):
@@ -94,6 +101,15 @@ class Attempt(Struct, frozen=True):
     kind: Annotated[Kind, Meta(description="The kind of its own verdict.")]
     summary: Annotated[str, Meta(description="The summary of its own verdict.")]
     chosen: Annotated[bool, Meta(description="Whether this verdict is about it.")]
+
+
+class WorldSummary(Struct, frozen=True):
+    """One of the worlds that a job runs at once. Each call of init_process_group makes a world."""
+
+    number: Annotated[int, Meta(description="What `world` refers to, from 1. It may differ in the job's next run.")]
+    size: Annotated[int, Meta(description="How many ranks it has.")]
+    hosts: Annotated[list[str], Meta(description="The hosts of its ranks.")]
+    description: Annotated[str, Meta(description="What tells it from the others, for a person.")]
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
@@ -135,6 +151,10 @@ class Verdict(Struct, frozen=True, kw_only=True):
     leads: Annotated[
         list[Pointer],
         Meta(description="From logs: errors, warnings and last lines that prove nothing, but show where to look."),
+    ] = []
+    worlds: Annotated[
+        list[WorldSummary],
+        Meta(description="Empty unless the job runs several at once. `findings` then say which one a rank is in."),
     ] = []
 
 

@@ -6,7 +6,7 @@ from importlib.resources import files
 from itertools import groupby, islice
 
 from ..evidence.excerpts import Excerpts
-from ..model import Verdict, name_ranks
+from ..model import Verdict
 from ..views import Mark, Survey
 from ..views.rank_details import last_lines
 from ..views.stack_classes import Line, StackClass, folded
@@ -75,15 +75,16 @@ def _ranks(survey: Survey) -> Iterator[str]:
     for host, ranks in sorted(survey.nodes, key=lambda node: not any(survey.marks[r].is_blamed for r in node[1])):
         runs = ((mark, list(run)) for mark, run in groupby(ranks, survey.marks.__getitem__))
         cells = (
-            f'<b class="{m.css_class}" title="{name_ranks(run)}">{safe(m.value * len(run))}</b>' for m, run in runs
+            f'<b class="{m.css_class}" title="{survey.say.ranks(run)}">{safe(m.value * len(run))}</b>'
+            for m, run in runs
         )
         yield f'<div><span class="faint">{safe(host.rjust(longest))} </span>{"".join(cells)}</div>'
     yield "</div><p></p><table>"
-    positions = survey.verdict.positions
+    positions = survey.rows
     for position in positions[:MAX_ROWS]:
         mark, phase = survey.marks[position.ranks[0]], f" [{position.phase}]" if position.phase else ""
         yield (
-            f'<tr class="{mark.css_class}"><td class="name">{safe(mark.value)} {name_ranks(position.ranks)}</td>'
+            f'<tr class="{mark.css_class}"><td class="name">{safe(mark.value)} {survey.say.ranks(position.ranks)}</td>'
             f'<td>{safe(position.doing)}</td><td class="code">{safe(text.place(position))} {safe(position.source)}'
             f'<span class="faint">{safe(phase)}</span></td></tr>'
         )
@@ -143,4 +144,4 @@ def _stack(found: StackClass, excerpts: Excerpts) -> str:
 def _logs(survey: Survey, excerpts: Excerpts) -> Iterator[str]:
     for rank in survey.blamed[:MAX_LOGS]:
         if lines := "\n".join(map(safe, last_lines(survey.graph, excerpts, rank))):
-            yield f"<h2>Last log lines of rank {rank}</h2><pre>{lines}</pre>"
+            yield f"<h2>Last log lines of {survey.say.rank(rank)}</h2><pre>{lines}</pre>"

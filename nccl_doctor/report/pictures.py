@@ -59,7 +59,7 @@ def _layers(survey: Survey) -> tuple[list[list[RankSet]], dict[RankSet, RankSet]
                 [r for rank_set in rest for r in rank_set.ranks],
                 [n for rank_set in rest for n in rank_set.needs],
             )
-            sets.append(RankSet(rest[0].mark, f"in {len(rest)} other places", "", "", ranks, needs))
+            sets.append(RankSet(rest[0].mark, f"in {len(rest)} other places", "", "", rest[0].worlds, ranks, needs))
             folded.update(dict.fromkeys(rest, sets[-1]))
         layers.append(sets)
     return layers, folded

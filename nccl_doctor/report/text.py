@@ -9,12 +9,13 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
-from ..model import Attempt, Position, Site, Verdict, name_ranks
+from ..model import Attempt, Position, Site, Verdict, name_in_worlds
 from ..model.text import plain
 
 MAX_ROWS = 12
 MAX_FINDINGS = 4
 MAX_CITED = 4
+MAX_WORLDS = 4
 LABEL = 9
 WIDTH = 110
 _CAUSES = {
@@ -25,6 +26,8 @@ _CAUSES = {
 _CONFIDENCES = {"proven": "proven", "likely": "likely", "unknown": "unconfirmed"}
 _SITES = {"now": "Where", "diverged": "Since", "thread": "Thread", "worker": "Worker"}
 _STYLES = {"culprit": "bold red", "suspect": "yellow", "other": ""}
+_Ranks = dict[int | None, list[int]]
+"""Ranks by their world."""
 
 
 def show(verdict: Verdict, file: TextIO, more: str = "") -> None:
@@ -54,7 +57,7 @@ def wrapped(labelled: Iterable[tuple[str, str]], width: int = WIDTH) -> Iterator
     """The lines of each text, beside a column that has its label in the first."""
     for label, body in labelled:
         lines = textwrap.wrap(plain(body), width - LABEL, break_on_hyphens=False, break_long_words=False)
-        yield from (((label if number == 0 else "").ljust(LABEL), line) for number, line in enumerate(lines))
+        yield from (((f"{label} " if number == 0 else "").ljust(LABEL), line) for number, line in enumerate(lines))
 
 
 def classified(verdict: Verdict, with_cause: bool = True) -> str:
@@ -68,34 +71,46 @@ def classified(verdict: Verdict, with_cause: bool = True) -> str:
 def entries(verdict: Verdict) -> list[tuple[str, str]]:
     """What follows the summary, each with its label. Some may be empty."""
     found = [("Why", verdict.why), ("Fix", verdict.fix)]
-    for other in verdict.findings[1:MAX_FINDINGS]:
+    # A finding that names ranks of several worlds is there once for each.
+    findings = list({(finding.summary, finding.why): finding for finding in verdict.findings}.values())
+    for other in findings[1:MAX_FINDINGS]:
         found.append(("Also", other.summary if other.why == verdict.why else f"{other.summary} {other.why}"))
-    if len(verdict.findings) > MAX_FINDINGS:
-        found.append(("Also", f"{len(verdict.findings) - MAX_FINDINGS} more findings are in verdict.json."))
+    if len(findings) > MAX_FINDINGS:
+        found.append(("Also", f"{len(findings) - MAX_FINDINGS} more findings are in verdict.json."))
+    found += _worlds(verdict)
     found += [("Lead", f"{lead.text} [{os.path.basename(str(lead.evidence[0]))}]") for lead in verdict.leads]
     if cited := [citation for finding in verdict.findings[:1] for citation in finding.evidence]:
         found.append(("Evidence", ", ".join(map(str, cited[:MAX_CITED]))))
     return [*found, *(("Warning", text) for text in verdict.warnings), *(("Note", text) for text in verdict.notes)]
 
 
+def _worlds(verdict: Verdict) -> list[tuple[str, str]]:
+    """Of many worlds, those with a rank to blame are shown."""
+    named = {finding.world for finding in verdict.findings}
+    shown = sorted(verdict.worlds, key=lambda world: world.number not in named)[:MAX_WORLDS]
+    found = [(f"World {world.number}", f"{world.description}.") for world in verdict.worlds if world in shown]
+    more = len(verdict.worlds) - len(shown)
+    return [*found, ("Worlds", f"{more} more are in verdict.json.")] if more else found
+
+
 def places(verdict: Verdict) -> list[tuple[str, str, str]]:
     """The verdict's sites, merged by line: a label, the place with its ranks, and the source with its phase."""
-    alike: dict[tuple[str, str, str], list[int]] = {}
+    alike: dict[tuple[str, str, str], _Ranks] = {}
     # A rank's first `diverged` site is where it first went wrong. A second is only the call that it then hung in.
     for site in _first_of_each_role(verdict.sites):
         source = f"{site.source}  [{site.phase}]" if site.phase else site.source
-        alike.setdefault((_SITES[site.role], place(site), source), []).append(site.rank)
-    several = len({site.rank for site in verdict.sites}) > 1
+        alike.setdefault((_SITES[site.role], place(site), source), {}).setdefault(site.world, []).append(site.rank)
+    several = len({(site.world, site.rank) for site in verdict.sites}) > 1
     return [
-        (label, f"{where} ({name_ranks(ranks)})" if several else where, source)
+        (label, f"{where} ({name_in_worlds(ranks)})" if several else where, source)
         for (label, where, source), ranks in alike.items()
     ]
 
 
 def _first_of_each_role(sites: list[Site]) -> list[Site]:
-    first: dict[tuple[int, str], Site] = {}
+    first: dict[tuple[int | None, int, str], Site] = {}
     for site in sites:
-        first.setdefault((site.rank, site.role), site)
+        first.setdefault((site.world, site.rank, site.role), site)
     return list(first.values())
 
 
@@ -110,11 +125,16 @@ def _attempts(attempts: list[Attempt]) -> list[Text]:
 
 
 def _table(positions: list[Position]) -> list[Text]:
-    shown = positions if len(positions) <= MAX_ROWS else positions[: MAX_ROWS - 1]
-    rows = [(name_ranks(p.ranks), plain(p.doing), plain(place(p)), plain(p.source)) for p in shown]
+    alike: dict[object, tuple[Position, _Ranks]] = {}
+    for at, p in enumerate(positions):  # Worlds that do the same share a row.
+        key = (p.role, p.doing, p.file, p.line, p.phase) if p.world else at
+        alike.setdefault(key, (p, {}))[1].setdefault(p.world, []).extend(p.ranks)
+    merged = list(alike.values())
+    shown = merged if len(merged) <= MAX_ROWS else merged[: MAX_ROWS - 1]
+    rows = [(name_in_worlds(ranks), plain(p.doing), plain(place(p)), plain(p.source)) for p, ranks in shown]
     widths = [max(len(row[column]) for row in rows) for column in range(3)]
     lines = []
-    for position, (ranks, doing, where, source) in zip(shown, rows, strict=True):
+    for (position, _), (ranks, doing, where, source) in zip(shown, rows, strict=True):
         line = Text.assemble(
             "  ",
             (ranks.ljust(widths[0]), _STYLES[position.role]),
@@ -125,9 +145,9 @@ def _table(positions: list[Position]) -> list[Text]:
         )
         line.rstrip()
         lines.append(line)
-    rest = positions[len(shown) :]
+    rest = merged[len(shown) :]
     if rest:
-        count = sum(len(position.ranks) for position in rest)
+        count = sum(len(own) for _, ranks in rest for own in ranks.values())
         lines.append(Text(f"  and {count} more ranks in {len(rest)} other states", style="dim"))
     return lines
 

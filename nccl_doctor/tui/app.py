@@ -113,15 +113,18 @@ class DoctorApp(App[None]):
             self._choose(self.rank + by)
 
     def action_jump(self) -> None:
-        marks = self.session.survey.marks
+        survey = self.session.survey
+        hint = f"From 0 to {max(survey.marks, default=0)}."
+        if survey.graph.job.worlds:
+            hint = "Give its world first: 2:0 is rank 0 of world 2."
 
         def jump(answer: str | None) -> None:
-            if answer and answer.isdecimal() and len(answer) < 10 and int(answer) in marks:
-                self._choose(int(answer))
+            if answer and (rank := self.session.survey.find(answer)) is not None:
+                self._choose(rank)
             elif answer:
-                self._say(f"There is no rank {answer}.", is_error=True)
+                self._say(f"There is no rank {answer}." + f" {hint}" * bool(survey.graph.job.worlds), is_error=True)
 
-        self.push_screen(Prompt("Go to rank", f"From 0 to {max(marks, default=0)}."), jump)
+        self.push_screen(Prompt("Go to rank", hint), jump)
 
     def action_search(self) -> None:
         def search(wanted: str | None) -> None:

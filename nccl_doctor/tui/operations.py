@@ -43,13 +43,14 @@ class Operations(Pane):
         assert self._survey is not None
         self.query_one(DataTable).clear(columns=True)
         self.query_one("#remark", Static).update(said())
+        rank = "" if self._rank is None else self._survey.say.rank(self._rank)
         if not self._channels:
-            whose = "" if self._rank is None else f" of rank {self._rank}"
+            whose = rank and f" of {rank}"
             self.query_one("#group", Static).update(said((f"The evidence has no operations{whose}.", GREY)))
             return
         self._at = (self._at + by) % len(self._channels)
         key, alignments = self._channels[self._at], self._survey.alignments
-        count = f"  {self._at + 1} of {len(self._channels)} that rank {self._rank} uses"
+        count = f"  {self._at + 1} of {len(self._channels)} that {rank} uses"
         self.query_one("#group", Static).update(said((alignments.title(key), "bold"), (count, GREY)))
         # The heading comes first, so that a key is answered before the table is laid out.
         self.call_after_refresh(self._draw if alignments.is_ready(key) else self._align, self._survey, key)

@@ -35,6 +35,6 @@ class Overview(Pane):
         if rank is not None:
             process = survey.graph.processes.get(rank)
             host = f" on {process.host}" if process and process.host else ""
-            title = said(("Who waits for whom", "bold"), (f"  around rank {rank}{host}", GREY))
+            title = said(("Who waits for whom", "bold"), (f"  around {survey.say.rank(rank)}{host}", GREY))
             self.query_one("#chain-title", Static).update(title)
             self.query_one(ChainView).show(survey, rank)

@@ -15,7 +15,7 @@ from textual.strip import Strip
 from ..views import Mark, Survey
 from .styles import GREY, said, style
 
-MAX_LABEL, MAX_RUN, GAP = 16, 16, 2
+MAX_LABEL, WORLD_LABEL, MAX_RUN, GAP = 16, 9, 16, 2
 NUMBERED = 32  # In a job of at most this size, each rank has its number beside it.
 
 
@@ -43,25 +43,32 @@ class RankMap(ScrollView, can_focus=True):
     def __init__(self) -> None:
         super().__init__()
         self._marks: dict[int, Mark] = {}
+        self._numbers: dict[int, int] = {}
         self._cells: list[tuple[str, list[int]]] = []
         self._spots: dict[int, tuple[int, int]] = {}
         self._rank: int | None = None
         self._label = self._digits = self._wide = self._across = 1
 
     def show(self, survey: Survey) -> None:
-        self._marks = survey.marks
+        self._marks, job = survey.marks, survey.graph.job
+        self._numbers = {rank: rank - job.world_of(rank).first for rank in survey.marks} if job.worlds else {}
         self._digits = len(str(max(survey.marks, default=0))) + 3 if len(survey.marks) <= NUMBERED else 0
         run = MAX_RUN // 2 if self._digits else MAX_RUN
         self._cells = [
-            (host if len(ranks) <= run or not at else f"{ranks[at]}…", ranks[at : at + run])
+            (host if len(ranks) <= run or not at else f"{self._number(ranks[at])}…", ranks[at : at + run])
             for host, ranks in survey.nodes
             for at in range(0, len(ranks), run)
         ]
         self._spots = {rank: (cell, at) for cell, (_, ranks) in enumerate(self._cells) for at, rank in enumerate(ranks)}
-        self._label = min(MAX_LABEL, max((len(host) for host, _ in self._cells), default=0))
+        room = MAX_LABEL + WORLD_LABEL * bool(job.worlds)
+        self._label = min(room, max((len(host) for host, _ in self._cells), default=0))
         longest = max((len(ranks) for _, ranks in self._cells), default=0)
         self._wide = self._label + 1 + longest * (self._digits + 1) + GAP
         self._lay_out()
+
+    def _number(self, rank: int) -> int:
+        """The number that the rank has in its own world."""
+        return self._numbers.get(rank, rank)
 
     def select(self, rank: int | None) -> None:
         self._rank = rank
@@ -93,9 +100,9 @@ class RankMap(ScrollView, can_focus=True):
             cell = said((name.rjust(self._label) + " ", "bold" if is_blamed else GREY))
             for (mark, is_chosen), run in groupby(ranks, lambda rank: (self._marks[rank], rank == self._rank)):
                 for rank in run:
-                    symbol = f"{mark.value} {rank}" if self._digits else mark.value
+                    symbol = f"{mark.value} {self._number(rank)}" if self._digits else mark.value
                     cell.append(symbol, f"{style(mark)} reverse" if is_chosen else style(mark))
-                    cell.append(" " * (self._digits - 1 - len(str(rank))) if self._digits else "")
+                    cell.append(" " * (self._digits - 1 - len(str(self._number(rank)))) if self._digits else "")
             cell.truncate(self._wide, pad=True)
             line.append(cell)
         strip = Strip(line.render(self.app.console)).apply_style(self.rich_style)

@@ -41,7 +41,7 @@ class RankPane(Pane):
 
 def _told(survey: Survey, rank: int) -> Iterator[Text]:
     found, position = details(survey.say, rank), survey.positions.get(rank)
-    yield marked(survey.marks[rank], f"rank {rank}") + said(f"  {position.doing}" if position else "")
+    yield marked(survey.marks[rank], survey.say.rank(rank)) + said(f"  {position.doing}" if position else "")
     yield from (said((f"  {label:<11}", GREY), text) for label, text in found.facts)
     for name, frames in found.stacks:
         yield said()

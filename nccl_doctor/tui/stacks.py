@@ -61,8 +61,9 @@ class Stacks(Pane):
         self.app.call_from_thread(lambda: {self._own, self._other} - {None} == set(shown) and self._fill(sources))
 
     def _fill(self, sources: dict[StackClass, dict[int, str]]) -> bool:
+        whose = "" if self._rank is None else f" of {self._session.survey.say.rank(self._rank)}"
         for name, found, lacking in (
-            ("own", self._own, f"The evidence has no stack of rank {self._rank}."),
+            ("own", self._own, f"The evidence has no stack{whose}."),
             ("other", self._other, "No rank has another."),
         ):
             text = said((lacking, GREY)) if found is None else self._stack(found, sources.get(found, {}))

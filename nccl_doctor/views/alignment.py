@@ -82,9 +82,11 @@ class Alignments:
         group = self._say.group(self._graph.job.groups[key.group])
         if key.sender is None and key.receiver is None:
             return f"{group} (jax set-up)" if key.backend == "jax" else group
-        sender = "any" if key.sender is None else key.sender
+        job = self._graph.job
+        name = self._say.rank if job.worlds or job.outsiders else str
+        sender, receiver = ("any" if end is None else name(end) for end in (key.sender, key.receiver))
         tag = f", {key.lane}" if key.lane.startswith("tag") else ""
-        return f"{sender} → {key.receiver} on {group}{tag}"
+        return f"{sender} → {receiver} on {group}{tag}"
 
     def of(self, key: Channel) -> Alignment:
         if key not in self._known:
@@ -120,7 +122,7 @@ class Alignments:
             remark += f" {len(members) - sum(map(len, classes))} more ranks are left out."
         columns = [
             Column(
-                briefly(ranks),
+                briefly(ranks, graph.job.worlds),
                 most_important(self._marks[rank] for rank in ranks),
                 [self._cell(ranks[0], key, number) for number in numbers],
             )
@@ -183,7 +185,7 @@ class Alignments:
         peers = (processes[other] for other in calls if other in processes and not self._marks[other].is_blamed)
         divergence = first_divergence(processes[rank], peers, list(calls[rank].values())[-1:])
         if divergence is not None and not divergence.usually:
-            said = words.sentence(f"rank {rank} {history.mistake(self._say, divergence)}")
+            said = words.sentence(f"{self._say.rank(rank)} {history.mistake(self._say, divergence)}")
             first = next((n for n, op in calls[rank].items() if n and op.index >= divergence.since), None)
             if first is not None and (first - 1 in calls[rank] or first == 1):
                 yield first, f"{said} It is out of step from #{first} on."

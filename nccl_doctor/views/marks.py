@@ -1,12 +1,12 @@
 """One mark for each rank, and the ranks of each node."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum
 
 from ..analysis import WaitGraph
 from ..analysis.waitgraph.rank_status import RankState
 from ..analysis.waitgraph.stacks import ThreadView, distributed_call
-from ..model import Verdict, name_ranks
+from ..model import Verdict, World, by_world, name_ranks, name_worlds
 
 MAX_NAME = 24
 NO_NODE = "node not known"
@@ -43,8 +43,12 @@ def most_important(found: Iterable[Mark]) -> Mark:
     return min(set(found), key=ORDER.__getitem__)
 
 
-def briefly(ranks: list[int]) -> str:
+def briefly(ranks: list[int], worlds: Sequence[World] = ()) -> str:
     """`ranks 0-1,3`, or `31 ranks (525,533,…)` where the list would crowd out the rest of a line."""
+    if worlds:
+        own = by_world(worlds, ranks)
+        name = briefly(next(iter(own.values()))) if len(own) == 1 else f"{len(ranks):,} ranks"
+        return f"{name} of {name_worlds(filter(None, own))}"
     name = name_ranks(ranks)
     return name if len(name) <= MAX_NAME else f"{len(ranks):,} ranks ({name[6:17].rpartition(',')[0]},…)"
 
@@ -80,9 +84,12 @@ def _state(graph: WaitGraph, rank: int) -> Mark:
 
 
 def nodes(graph: WaitGraph, ranks: Iterable[int]) -> list[tuple[str, list[int]]]:
+    """Where there are several worlds, a node is listed once for each."""
     silent = {rank: node.host for node in graph.job.silent_nodes for rank in node.ranks}
     found: dict[str, list[int]] = {}
     for rank in ranks:
         process = graph.processes.get(rank)
-        found.setdefault((process.host if process else silent.get(rank)) or NO_NODE, []).append(rank)
+        host = (process.host if process else silent.get(rank)) or NO_NODE
+        name = f"{host}, world {graph.job.world_of(rank).number}" if graph.job.worlds else host
+        found.setdefault(name, []).append(rank)
     return list(found.items())

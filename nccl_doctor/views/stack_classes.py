@@ -7,21 +7,22 @@ from typing import NamedTuple
 
 from ..analysis import WaitGraph, phases, words
 from ..analysis.waitgraph.stacks import ThreadView, place
-from ..model import MAIN_THREAD, Frame
+from ..model import MAIN_THREAD, Frame, World
 from .marks import ORDER, Mark, briefly
 
 
 class StackClass:
-    def __init__(self, frames: tuple[Frame, ...], mark: Mark, origin: str) -> None:
+    def __init__(self, frames: tuple[Frame, ...], mark: Mark, origin: str, worlds: tuple[World, ...] = ()) -> None:
         self.frames = frames
         self.mark = mark
         self.origin = origin
         """Where the frames come from, unless that is a sample."""
         self.ranks: list[int] = []
+        self._worlds = worlds
 
     @cached_property
     def name(self) -> str:
-        return briefly(self.ranks)
+        return briefly(self.ranks, self._worlds)
 
     @property
     def place(self) -> Frame | None:
@@ -36,7 +37,8 @@ class StackClasses:
             frames, origin = _stack(graph, rank)
             if frames:
                 key = (frames, mark, origin)
-                self.of_rank[rank] = found = alike.get(key) or alike.setdefault(key, StackClass(*key))
+                found = alike.get(key) or alike.setdefault(key, StackClass(*key, graph.job.worlds))
+                self.of_rank[rank] = found
                 found.ranks.append(rank)
         self.classes = sorted(alike.values(), key=lambda found: (ORDER[found.mark], -len(found.ranks)))
 

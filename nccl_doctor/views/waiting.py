@@ -10,7 +10,7 @@ from ..analysis.waitgraph.backends import signature
 from ..analysis.waitgraph.graph import PendingOp
 from ..analysis.waitgraph.rank_status import RankState
 from ..analysis.waitgraph.stacks import place
-from ..model import Op, Position, Verdict
+from ..model import Op, Position, Verdict, World
 from .marks import ORDER, Mark, briefly
 
 MAX_CYCLE = 32
@@ -24,6 +24,7 @@ class RankSet:
     doing: str
     place: str
     source: str
+    worlds: tuple[World, ...] = ()
     ranks: list[int] = field(default_factory=list)
     needs: "list[RankSet]" = field(default_factory=list)
     behind: "dict[RankSet, Op]" = field(default_factory=dict)
@@ -36,7 +37,7 @@ class RankSet:
 
     @cached_property
     def name(self) -> str:
-        return briefly(self.ranks)
+        return briefly(self.ranks, self.worlds)
 
 
 class Chain(NamedTuple):
@@ -87,12 +88,12 @@ class Waiting:
         position = self._positions.get(rank)
         if position is not None:
             where = f"{position.file.rpartition('/')[2]}:{position.line}" if position.file else ""
-            return RankSet(mark, position.doing, where, position.source)
+            return RankSet(mark, position.doing, where, position.source, self._graph.job.worlds)
         held = self._graph.leading_blockers(rank) if rank in self._graph.processes else []
         frame = place(held[0].op.call.path) if held else None
         idle = mark.label if mark is Mark.NO_EVIDENCE else ""
         doing = self._say.operation(held[0].op, details=True) if held else idle
-        return RankSet(mark, doing, words.line(frame), frame.source if frame else "")
+        return RankSet(mark, doing, words.line(frame), frame.source if frame else "", self._graph.job.worlds)
 
     def _connect(self, pending_ops: dict[RankSet, tuple[PendingOp, ...]]) -> None:
         absent: dict[PendingOp, list[RankSet]] = {}

@@ -17,7 +17,7 @@ def node(machine: Machine) -> str:
 
 def device(part: Part) -> str:
     """`GPU 2 of gpu-a07 (rank 50)`."""
-    ranks = f" ({name_ranks(part.device.ranks)})" if part.device.ranks else ""
+    ranks = f" ({name_ranks(part.device.ranks, part.worlds)})" if part.device.ranks else ""
     return f"{part.device.name} of {node(part.machine)}{ranks}"
 
 
@@ -28,7 +28,7 @@ def condition(machine: Machine, of: Device) -> str:
 
 
 def fault(part: Part) -> str:
-    return f"{device(part)} {condition(*part)}"
+    return f"{device(part)} {condition(part.machine, part.device)}"
 
 
 def _symptom(symptom: Symptom, machine: Machine, is_alone: bool) -> str:
@@ -76,7 +76,7 @@ def checked(machine: Machine) -> str:
 
 def warnings(job: Job, told: str) -> list[str]:
     """The faults that no finding rests on. `told` is the findings' text."""
-    faulty = [part for part in _parts(job.machines) if part.device.is_faulty and _may_be_used(job, part)]
+    faulty = [part for part in _parts(job, job.machines) if part.device.is_faulty and _may_be_used(job, part)]
     if any(_is_in(device(part), told) for part in faulty):
         return []  # The finding lists them.
     return _few(fault(part) for part in faulty)
@@ -84,7 +84,7 @@ def warnings(job: Job, told: str) -> list[str]:
 
 def notes(job: Job, told: str) -> list[str]:
     """What was checked, what could not be, and what is odd but no fault of the job's devices."""
-    odd = [part for part in _parts(job.machines) if not (part.device.is_faulty and _may_be_used(job, part))]
+    odd = [part for part in _parts(job, job.machines) if not (part.device.is_faulty and _may_be_used(job, part))]
     remarks = [
         fault(part) + ("" if _may_be_used(job, part) else _use(part))
         for part in odd
@@ -95,7 +95,7 @@ def notes(job: Job, told: str) -> list[str]:
     for machine in job.machines:
         for clause in (*troubles(machine), *machine.notes):
             by_clause.setdefault(clause, []).append(machine)
-        parts = _parts([machine])
+        parts = _parts(job, [machine])
         if checked(machine) and not any(part.device.is_faulty or _is_in(device(part), told) for part in parts):
             sound.setdefault(checked(machine), []).append(machine)
     clauses = (f"on {_nodes(where)}, {clause}" for clause, where in by_clause.items() if not _is_in(clause, told))
@@ -107,8 +107,9 @@ def _is_in(clause: str, text: str) -> bool:
     return clause[1:] in text  # It may begin a sentence there.
 
 
-def _parts(machines: Iterable[Machine]) -> list[Part]:
-    return [Part(machine, of) for machine in machines for of in (*machine.gpus, *machine.ports) if of.symptoms]
+def _parts(job: Job, machines: Iterable[Machine]) -> list[Part]:
+    devices = ((machine, of) for machine in machines for of in (*machine.gpus, *machine.ports))
+    return [Part(machine, of, job.worlds) for machine, of in devices if of.symptoms]
 
 
 def _may_be_used(job: Job, part: Part) -> bool:

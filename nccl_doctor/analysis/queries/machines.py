@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ...model import Citation, Device, Job, Machine
+from ...model import Citation, Device, Job, Machine, World
 from ...model.backends import ON_THE_HOST
 from .layout import spans_nodes
 
@@ -11,6 +11,8 @@ from .layout import spans_nodes
 class Part(NamedTuple):
     machine: Machine
     device: Device
+    worlds: tuple[World, ...] = ()
+    """Those of the job, for naming the device's ranks."""
 
 
 def may_use_gpus(job: Job) -> bool:
@@ -20,7 +22,7 @@ def may_use_gpus(job: Job) -> bool:
 
 def gpus(job: Job) -> list[Part]:
     """The GPUs and NVSwitches with any symptom that the job may use."""
-    found = [Part(machine, gpu) for machine in job.machines for gpu in machine.gpus if gpu.symptoms]
+    found = [Part(machine, gpu, job.worlds) for machine in job.machines for gpu in machine.gpus if gpu.symptoms]
     return [part for part in found if part.device.is_used or (part.device.is_used is None and may_use_gpus(job))]
 
 

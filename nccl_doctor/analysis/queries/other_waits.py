@@ -13,9 +13,12 @@ from ..waitgraph.graph import PendingOp, WaitGraph
 from ..waitgraph.rank_status import RankState
 from ..waitgraph.stacks import ThreadView, gil_holder, is_idle, loops, place
 from ..waitgraph.threads import at_work
+from .servers import is_idle_server
 
 _WAITING_WORD = re.compile(
-    r"wait|recv|poll|spin|barrier|sync|dispatch|acquire|lock|select|\.(get|read\w*|join|result)\(", re.IGNORECASE
+    r"wait|recv|poll|spin|barrier|sync|dispatch|acquire|lock|select|\.(get|read\w*|join|result)\("
+    r"|(TCPStore|ProcessGroup\w+)\(",
+    re.IGNORECASE,
 )
 _WAITS_FOR_PROCESS = re.compile(r"/(socket|ssl|selectors|subprocess)\.py$|/(multiprocessing|asyncio|distributed)/")
 
@@ -85,6 +88,15 @@ class OtherWaits:
 
     @cached_property
     def free(self) -> frozenset[int]:
+        """As `unblocked`, without the servers that wait for a request and that no operation needs."""
+        graph = self._graph
+        if not graph.job.worlds:
+            return self.unblocked
+        needed = {rank for pending in graph.pending_ops.values() for rank in pending.not_blocked}
+        return frozenset(rank for rank in self.unblocked if rank in needed or not is_idle_server(graph.processes[rank]))
+
+    @cached_property
+    def unblocked(self) -> frozenset[int]:
         """The ranks that are alive, have been quiet for a while, and are not known to wait for any other."""
         graph = self._graph
         alive = (rank for rank in graph.ranks_in(RankState.ALIVE) if not graph.leading_blockers(rank))
@@ -148,7 +160,7 @@ class OtherWaits:
             return False
         if is_idle(view.frames):  # Only a thread of its own can wake it.
             return bool(at_work(process))
-        return self._polls(rank, view) or _is_in_opaque_call(view, holds_gil=gil_holder(process) is not None)
+        return self._polls(rank, view) or is_in_opaque_call(view, holds_gil=gil_holder(process) is not None)
 
     def _polls(self, rank: int, view: ThreadView) -> bool:
         """Whether the rank is in a `while` loop that waits for something, and that is not its training loop."""
@@ -157,7 +169,7 @@ class OtherWaits:
         return any(frame.polls and (frame.file, max(frame.loops or ())) not in training for frame in innermost)
 
 
-def _is_in_opaque_call(view: ThreadView, holds_gil: bool) -> bool:
+def is_in_opaque_call(view: ThreadView, holds_gil: bool) -> bool:
     top, shown = view.frames[0], place(view.frames)
     if top.origin == "library" or (top.origin == "runtime" and _WAITS_FOR_PROCESS.search(top.file)):
         return True

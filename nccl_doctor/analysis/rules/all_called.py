@@ -50,12 +50,13 @@ class NeverMet:
 
     def describe(self, say: Wording) -> Text:
         processes, terms = say.graph.processes, say.terms
+        world = say.graph.job.world_of(min(self.pending.waiting))
         store = f"they were to meet at {processes[min(self.pending.waiting)].address or 'a store'}"
-        if 0 in processes:
-            store += f", and rank 0 runs on {processes[0].host}"
+        if world.first in processes:
+            store += f", and {say.rank(world.first)} runs on {processes[world.first].host}"
         return Text(
             "Start-up failed",
-            f"every rank called {terms.init}, and they did not meet",
+            f"every rank{f' of world {world.number}' * bool(world.number)} called {terms.init}, and they did not meet",
             words.sentences(_first(self.error), store),
             f"Check that {terms.address} is rank 0's host, that {terms.port} is free, and that all nodes reach it.",
         )

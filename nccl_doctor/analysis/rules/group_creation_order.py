@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from ...model import Frame, Group, State, format_ranks
+from ...model import HANDMADE, Frame, Group, State, World
 from .. import phases, words
 from ..blame.minority import minority
 from ..detection import Detection, Text, sites
@@ -32,12 +32,18 @@ def group_creation_order(ctx: Context) -> list[Detection]:
 
     Fix: call `new_group` for every group on every rank, members or not, and in one order.
     """
+    return [detection for world in ctx.job.each_world for detection in _of_world(ctx, world)]
+
+
+def _of_world(ctx: Context, world: World) -> list[Detection]:
     graph, job = ctx.graph, ctx.job
+    waited_in = [pending for pending in graph.pending_in(world) if pending.group.desc != HANDMADE]
     created = {
-        rank: {(group.generation, group.name): group for group in map(job.groups.__getitem__, process.groups)}
-        for rank, process in graph.processes.items()
+        rank: {(g.generation, g.name): g for g in map(job.groups.__getitem__, process.groups) if g.desc != HANDMADE}
+        for rank, process in (graph.processes.items() if waited_in else ())
+        if process.world == world.number
     }
-    pending_ops = [pending for pending in graph.pending_ops.values() if _is_renamed(pending, created)]
+    pending_ops = [pending for pending in waited_in if _is_renamed(pending, created)]
     made = _first_difference(created) if pending_ops else {}
     if not made:
         return []
@@ -119,7 +125,7 @@ class DifferentGroups:
         what = "ranks created process groups in different orders"
         if self.culprits:
             what = f"{say.who(self.culprits)} created process groups in a different order from the others"
-        members = words.grouped({rank: format_ranks(group.ranks) for rank, group in self.made.items()})
+        members = words.grouped({rank: say.numbers(group) for rank, group in self.made.items()})
         sides = words.listed(
             f"[{listed}] on {say.ranks(ranks)}{words.at(_made_at(say.graph, ranks[0], self.made[ranks[0]]))}"
             for ranks, listed in members

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 from .. import words
 from ..detection import Detection, Stall, Text
+from ..queries.servers import is_idle_server
 from ..waitgraph.rank_status import RankState
 from ..waitgraph.stacks import ThreadView
 from ..wording import Wording
@@ -16,8 +17,8 @@ def no_activity(ctx: Context) -> list[Detection]:
 
     Needs: the probe.
 
-    Silent when: a rank is importing modules. Also when a rank is computing or has finished, unless `--stall-after`
-    was given.
+    Silent when: a rank is importing modules, or every rank is a server that waits for a request. Also when a rank is
+    computing or has finished, unless `--stall-after` was given.
 
     Example:
 
@@ -30,6 +31,8 @@ def no_activity(ctx: Context) -> list[Detection]:
     alive = [graph.processes[rank] for rank in ranks]
     is_waiting = not all(map(graph.is_in_background, graph.pending_ops.values()))
     if is_waiting or not alive or not ctx.is_running or not all(process.quiet for process in alive):
+        return []
+    if all(map(is_idle_server, alive)):
         return []
     views = [ThreadView(process) for process in alive]
     is_computing = any((view.is_busy or view.is_moving) and not view.awaits_device for view in views)

@@ -2,7 +2,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from ...model import Job, Process
+from ...model import Job, Process, World
 from .. import words
 from ..blame.minority import minority
 from ..detection import Detection, Fact, Stall, Text
@@ -28,20 +28,25 @@ def rendezvous_settings(ctx: Context) -> list[Detection]:
 
     Fix: give every rank the same WORLD_SIZE, and rank 0's host as MASTER_ADDR.
     """
-    graph, pending_ops = ctx.graph, list(ctx.graph.pending_ops.values())
+    return [detection for world in ctx.job.each_world for detection in _of_world(ctx, world)]
+
+
+def _of_world(ctx: Context, world: World) -> list[Detection]:
+    pending_ops = ctx.graph.pending_in(world)
     if not pending_ops:
         return []
+    processes = {rank: process for rank, process in ctx.graph.processes.items() if process.world == world.number}
     stall = ctx.stall(pending_ops, due_now=not ctx.is_running)
-    sizes = {rank: str(process.world_size) for rank, process in graph.processes.items() if process.world_size}
+    sizes = {rank: str(process.world_size) for rank, process in processes.items() if process.world_size}
     if len(set(sizes.values())) > 1:
         return [_differing(ctx.job, "world size", sizes, stall)]
     if not any(pending.call.name == "init_process_group" and not pending.missing for pending in pending_ops):
         return []
-    addresses = {rank: _address(ctx.job, process) for rank, process in graph.processes.items() if process.address}
+    addresses = {rank: _address(ctx.job, process) for rank, process in processes.items() if process.address}
     fact: Fact | None
     if len(set(addresses.values())) <= 1:
-        fact = _wrong_master(ctx, addresses[0]) if 0 in addresses else None
-    elif _all_use_loopback(graph.processes):
+        fact = _wrong_master(ctx, processes[world.first], addresses[world.first]) if world.first in addresses else None
+    elif _all_use_loopback(processes):
         fact = LoopbackMaster()
     else:
         return [_differing(ctx.job, "address", addresses, stall)]
@@ -66,11 +71,11 @@ def _differing(job: Job, setting: Literal["world size", "address"], values: dict
     return Detection(fact, "rendezvous", "likely", culprits=odd, suspects=suspects, cause="code", stall=stall)
 
 
-def _wrong_master(ctx: Context, address: str) -> "WrongMaster | None":
+def _wrong_master(ctx: Context, rank_0: Process, address: str) -> "WrongMaster | None":
     processes, host = ctx.graph.processes, host_at(ctx.job, address)
-    if host in ("", processes[0].host):
+    if host in ("", rank_0.host):
         return None
-    return WrongMaster(host, processes[0], any(process.host == host for process in processes.values()))
+    return WrongMaster(host, rank_0, any(process.host == host for process in processes.values()))
 
 
 def _master_fix(say: Wording) -> str:
@@ -107,9 +112,10 @@ class WrongMaster:
 
     def describe(self, say: Wording) -> Text:
         where = self.rank_0.address + ("" if self.host_has_ranks else ", where no rank runs")
+        rank_0 = say.rank(self.rank_0.rank or 0)
         return Text(
             "Start-up failed",
-            f"{say.terms.address} points at {self.host}, and rank 0 runs on {self.rank_0.host}",
+            f"{say.terms.address} points at {self.host}, and {rank_0} runs on {self.rank_0.host}",
             f"All wait at {where}. Only rank 0 listens.",
             _master_fix(say),
         )

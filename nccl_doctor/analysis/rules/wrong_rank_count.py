@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from ...model import Process
+from ...model import Process, World
 from .. import words
 from ..detection import Detection, Text
 from ..wording import Wording
@@ -23,18 +23,22 @@ def wrong_rank_count(ctx: Context) -> list[Detection]:
 
     Fix: start one process for each rank, and give each its own RANK.
     """
-    job, pending_ops = ctx.job, list(ctx.graph.pending_ops.values())
+    return [detection for world in ctx.job.each_world for detection in _of_world(ctx, world)]
+
+
+def _of_world(ctx: Context, world: World) -> list[Detection]:
+    job, pending_ops = ctx.job, ctx.graph.pending_in(world)
     if not pending_ops:
         return []
     stall = ctx.stall(pending_ops, due_now=not ctx.is_running)
-    missing = set(range(job.world_size)) - ctx.graph.processes.keys()
-    if shared := _shared_ranks(job.processes):
+    missing = set(world.ranks) - ctx.graph.processes.keys()
+    if shared := _shared_ranks([process for process in job.processes if process.world == world.number]):
         hosts = {process.host for processes in shared.values() for process in processes}
         fact = SharedRanks(shared, missing if missing - job.hidden else set())
         return [Detection(fact, "rendezvous", "likely", suspects=set(shared), cause="code", hosts=hosts, stall=stall)]
     is_starting = any(pending.call.name == "init_process_group" for pending in pending_ops)
-    if is_starting and job.tasks is not None and missing >= set(range(job.tasks, job.world_size)) > set():
-        return [Detection(TooFewTasks(job.tasks, job.world_size), "rendezvous", "likely", cause="code", stall=stall)]
+    if is_starting and world.tasks is not None and missing >= set(world.ranks[world.tasks :]) > set():
+        return [Detection(TooFewTasks(world.tasks, world), "rendezvous", "likely", cause="code", stall=stall)]
     return []
 
 
@@ -67,13 +71,13 @@ class SharedRanks:
 @dataclass(frozen=True)
 class TooFewTasks:
     tasks: int
-    world_size: int
+    world: World
 
     def describe(self, say: Wording) -> Text:
         return Text(
             "Start-up failed",
-            f"{self.tasks} tasks were started for a world of {self.world_size} ranks",
-            f"Nothing started {say.ranks(range(self.tasks, self.world_size))}, and the others wait for all.",
+            f"{self.tasks} tasks were started for a world of {self.world.size} ranks",
+            f"Nothing started {say.ranks(self.world.ranks[self.tasks :])}, and the others wait for all.",
             "Start one task for each rank (srun --ntasks, mpirun -np), "
             f"or take {say.terms.world_size} from their number.",
         )

@@ -89,7 +89,7 @@ class Completion:
         if backends.runs_ahead(op.call):
             return _later_work_has_finished(op, finished_on)
         # Normally the peers' calls show this. When some ranks have no record, the step count has to.
-        has_hidden_ranks = bool(self._matching.job.hidden)
+        has_hidden_ranks = bool(self._matching.job.hidden or self._matching.job.outsiders)
         return has_hidden_ranks and op.wait is Wait.UNSEEN and _is_from_earlier_step(op, self._matching.processes[rank])
 
     def _finish_what_could_have(self) -> None:

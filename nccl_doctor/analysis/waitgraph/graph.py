@@ -7,7 +7,7 @@ blocks. The nodes are operations and not ranks, so that the graph grows only lin
 
 from dataclasses import dataclass, field
 
-from ...model import MAIN_THREAD, Call, Group, Job, Op, State, Wait
+from ...model import MAIN_THREAD, Call, Group, Job, Op, State, Wait, World
 from . import backends
 from .blocking import Blocker, blockers
 from .completion import Completion
@@ -113,6 +113,10 @@ class WaitGraph:
             for pending in self.pending_ops.values()
             if not (pending.missing or pending.edges or pending.mismatched)
         ]
+
+    def pending_in(self, world: World) -> list[PendingOp]:
+        """The operations on the groups that lie within one world."""
+        return [pending for pending in self.pending_ops.values() if pending.group.world == world.number]
 
     def state(self, rank: int) -> RankState | None:
         return self.statuses[rank].state if rank in self.statuses else None
@@ -325,7 +329,7 @@ class WaitGraph:
     def _has_record(self, rank: int, pending: PendingOp) -> bool:
         """Whether the evidence would show it if this rank had called the operation."""
         if self.job.tracks_processes:
-            return rank not in self.job.hidden
+            return rank not in self.job.hidden and rank not in self.job.outsiders
         process = self.processes.get(rank)
         if process is None:
             return False

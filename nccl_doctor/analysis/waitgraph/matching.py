@@ -76,7 +76,7 @@ class Matching:
         if key.sender is not None and key.receiver is not None:
             return tuple({key.sender, key.receiver})
         group = self.job.groups[key.group]
-        return range(self.job.world_size) if group.eager and op_id.seq == 0 else group.ranks
+        return self.job.each_world[max(group.world - 1, 0)].ranks if group.eager and op_id.seq == 0 else group.ranks
 
     def op(self, rank: int, op_id: OpId) -> Op | None:
         history = self.histories.get(rank)

@@ -23,9 +23,12 @@ def jobs_of(parts: list[Part]) -> list[Job]:
     snapshots = [snapshot for part in parts for snapshot in part.snapshots]
     notes = _spy_notes(snapshots) + [note for snapshot in snapshots for note in snapshot.notes]
     notes += [note for part in parts for note in part.notes]
-    handmade.resolve([process for snapshot in snapshots for process in snapshot.processes])
+    for process in (process for snapshot in snapshots for process in snapshot.processes):
+        handmade.number_groups(process)
     intact = len(notes)
     everyone = _all_processes(snapshots, shared, notes)
+    for seen in everyone:
+        seen.process.started, seen.process.memberships = seen.stored.started, handmade.memberships(seen)
     outcome = _joint([part.outcome for part in parts])
     found = worlds(everyone)
     if outcome.state == "exited" and found and launcher_was_signalled(found[-1], everyone):
@@ -38,7 +41,7 @@ def jobs_of(parts: list[Part]) -> list[Job]:
             world.size, [seen.process for seen in world.members], shared.groups, world.launched, outcome,
             [*notes, *_left_behind(world, found)], reports=_warnings(world, parts, hosts),
             hidden=_hidden(world, found, parts, outcome), links=_links(world, hosts), tasks=world.tasks, hosts=hosts,
-            machines=_machines(world, snapshots),
+            machines=_machines(world, snapshots), superseded=any(map(world.was_left_for, found)),
         )
         for world in found
     ]  # fmt: skip

@@ -42,8 +42,7 @@ class Creation:
         rank, size, address = _identity(arguments)
         self._worlds[size] += 1
         self._size = size
-        recorder.journal.write("join", rank=rank, size=size, address=address)
-        recorder.journal.write("version", text=f"torch {getattr(sys.modules['torch'], '__version__', '')}")
+        self._write_join(recorder, rank, size, address)
         self._world = self._declare(recorder, "0", None, arguments["timeout"], desc="world")
         record = begin(recorder, "init_process_group", self._world)
 
@@ -60,17 +59,17 @@ class Creation:
         return after
 
     def _create(self, arguments: Arguments) -> Any:
-        recorder = probe.active
-        if recorder is None or arguments["backend"] == "fake":
-            return None
         ranks: Sequence[int] = list(arguments["global_ranks_in_group"])
-        record = None
+        if arguments["backend"] == "fake" or (probe.active is None and (ranks or arguments["group_size"] < 2)):
+            return None
+        recorder, record = self._as_rank(), None
         if self._world:
             group = self._world
             recorder.journal.write("timeout", group=group, seconds=arguments["timeout"].total_seconds())
         elif not ranks:  # The job called this private function itself, with a store and members of its own.
-            address = address_of(arguments["store"])
-            group = self._declare_handmade(recorder, arguments["group_rank"], arguments["group_size"], address)
+            name, timeout = str(arguments["group_name"]), arguments["timeout"]
+            address = f"{address_of(arguments['store'])}/{name}"
+            group = self._declare_handmade(arguments["group_rank"], arguments["group_size"], address, name, timeout)
         else:
             eager = self._splits_world(arguments)
             name, desc = arguments["group_name"], arguments.get("group_desc")
@@ -127,14 +126,26 @@ class Creation:
         recorder.groups[groups.key(pg)] = {}
         if pg not in self._c10d._world.pg_group_ranks:
             address = safely(lambda: address_of(pg.get_group_store())) or ""
-            group = self._declare_handmade(recorder, pg.rank(), pg.size(), address)
+            group = self._declare_handmade(pg.rank(), pg.size(), address)
             return groups.register(recorder, pg, group, range(pg.size()), by_hand=True)
         ranks = self._c10d.get_process_group_ranks(pg)
         group = self._declare(recorder, str(groups.key(pg)), ranks, timeout, getattr(pg, "group_desc", None))
         return groups.register(recorder, pg, group, ranks)
 
-    def _declare_handmade(self, recorder: probe.Recorder, own_rank: int, size: int, address: str) -> int:
-        return self._declare(recorder, "", range(size), None, own_rank=own_rank, address=address)
+    def _declare_handmade(self, own_rank: int, size: int, address: str, name: str = "", timeout: Any = None) -> int:
+        return self._declare(self._as_rank(), name, range(size), timeout, own_rank=own_rank, address=address)
+
+    def _as_rank(self) -> probe.Recorder:
+        """A process that makes a group by hand before it has joined any world counts as a world of one."""
+        if probe.active is not None:
+            return probe.active
+        recorder = self._become_rank()
+        self._write_join(recorder, 0, 1, "")
+        return recorder
+
+    def _write_join(self, recorder: probe.Recorder, rank: int, size: int, address: str) -> None:
+        recorder.journal.write("join", rank=rank, size=size, address=address)
+        recorder.journal.write("version", text=f"torch {getattr(sys.modules['torch'], '__version__', '')}")
 
     def _destroy(self, arguments: Arguments) -> Any:
         recorder = probe.active
@@ -187,7 +198,8 @@ def _identity(arguments: Arguments) -> tuple[int, int, str]:
         return -1
 
     if arguments["store"] is not None:
-        address = ""
+        store = safely(address_of, arguments["store"])
+        address = f"store {store}" if store else ""
     elif url.scheme == "env":
         address = f"{os.environ.get('MASTER_ADDR', '')}:{os.environ.get('MASTER_PORT', '')}"
     else:

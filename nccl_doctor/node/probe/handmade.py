@@ -1,7 +1,7 @@
 """Records groups that the job made by hand, outside torch's registry, as `ProcessGroupGloo(store, rank, size)`.
 
-A member of such a group knows only its own number in it. Each records that number and the address of the group's
-store, and `evidence.run.handmade` works out the members from all ranks' records.
+A member of such a group knows only its own number in it. Each records that number, and the address and prefix of the
+group's store. `analysis.worlds.meetings` works out the members from the records of all the job's processes.
 """
 
 from __future__ import annotations
@@ -24,8 +24,11 @@ _METHODS = {
     "alltoall": "all_to_all", "alltoall_base": "all_to_all", "barrier": "barrier", "send": "send", "recv": "recv",
 }  # fmt: skip
 
-Declare = Callable[[probe.Recorder, int, int, str], int]
+Declare = Callable[[int, int, str], int]
 """Writes a group to the journal, given the process's rank in it, its size and its store's address."""
+
+# A PrefixStore does not tell its prefix, so each is noted when it is made.
+_prefixes: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
 class _Backend:
@@ -47,6 +50,7 @@ class Handmade:
         for name in dir(native):
             if name.startswith(("ProcessGroupGloo", "ProcessGroupNCCL")):
                 wrap(getattr(native, name), "__init__", self._init)
+        wrap(native.PrefixStore, "__init__", _init_prefix_store)
 
     def _init(self, original: Any) -> Any:
         def init(*args: Any, **kwargs: Any) -> None:
@@ -68,13 +72,13 @@ class Handmade:
             self._wrapped.add(type(native))
             for method, name in _METHODS.items():
                 wrap(type(native), method, lambda original, name=name: self._method(original, name))  # type: ignore[misc]
-        if probe.active is not None:
-            self._declared(probe.active, native)
+        if probe.active is not None or native.size() > 1:
+            self._declared(native)
 
-    def _declared(self, recorder: probe.Recorder, native: Any) -> _Backend | None:
+    def _declared(self, native: Any) -> _Backend | None:
         backend = self._backends.get(native)
         if backend is not None and not backend.group:
-            backend.group = self._declare(recorder, native.rank(), native.size(), backend.address)
+            backend.group = self._declare(native.rank(), native.size(), backend.address)
         return backend
 
     def _method(self, original: Any, name: str) -> Any:
@@ -97,7 +101,7 @@ class Handmade:
 
     def _begin(self, recorder: probe.Recorder, name: str, args: tuple[Any, ...]) -> Record | None:
         """Records the call without its tensors' sizes, which each overload of a method has in another place."""
-        backend = self._declared(recorder, args[0])
+        backend = self._declared(args[0])
         if backend is None:
             return None
         peer = args[2] if name in ("send", "recv") else None
@@ -111,8 +115,25 @@ class Handmade:
         return recorder.begin(Record(), backend.call_types[key], 0, recorder.threads.own, sys._getframe())
 
 
+def _init_prefix_store(original: Any) -> Any:
+    def init(*args: Any, **kwargs: Any) -> None:
+        try:
+            original(*args, **kwargs)
+        except BaseException as error:
+            step_aside(error)
+            raise
+        safely(_note_prefix, args[0], *args[1:], *(kwargs[name] for name in ("prefix", "store") if name in kwargs))
+
+    return init
+
+
+def _note_prefix(store: Any, prefix: str, inner: Any) -> None:
+    _prefixes[store] = f"{_prefixes.get(inner, '')}/{prefix}"
+
+
 def address_of(store: Any) -> str:
-    """The same text on every member that uses this store. Empty if there is no telling."""
+    """The same text on every member that uses this store. Its host is left out, since a host has many names."""
+    prefix = _prefixes.get(store, "")
     while hasattr(store, "underlying_store"):
         store = store.underlying_store
-    return str(getattr(store, "path", None) or getattr(store, "port", ""))
+    return str(getattr(store, "path", None) or getattr(store, "port", "")) + prefix
