@@ -27,9 +27,13 @@ def join_weight_group(number):
     """The trainer's rank 0 and every inference rank. torch has no public way to make a group across worlds."""
     backend, own_store = dist.Backend(dist.get_backend()), dist.PrefixStore("weights", store)
     timeout = datetime.timedelta(minutes=10)
+    # If the world is bound to a device, torch would try to split the new group off it.
+    world = dist.group.WORLD
+    bound, world.bound_device_id = world.bound_device_id, None
     group, _ = c10d._new_process_group_helper(
         size + 1, number, [], backend, own_store, group_name="weights", timeout=timeout
     )
+    world.bound_device_id = bound
     c10d._world.pg_group_ranks[group] = {member: member for member in range(size + 1)}
     return group
 

@@ -21,6 +21,7 @@ x, own = torch.ones(4, device=device), torch.ones(4, device=device)
 def meet(number, size, prefix="sync"):
     store, timeout = dist.PrefixStore(prefix, dist.FileStore("meeting", -1)), datetime.timedelta(minutes=5)
     backend = dist.Backend(dist.get_backend())
+    dist.group.WORLD.bound_device_id = None
     group, _ = c10d._new_process_group_helper(size, number, [], backend, store, group_name=prefix, timeout=timeout)
     c10d._world.pg_group_ranks[group] = {member: member for member in range(size)}
     return group

@@ -37,13 +37,14 @@ class Together:
             self._needed |= _awaited(members) if len(worlds) > 1 else set()
 
     def while_running(self) -> list[Job]:
-        """The worlds that have a living process, and those whose end may be what holds these up."""
+        """The worlds that have a living process, and those whose recent end may be what holds these up."""
         living = {job for job in self._jobs if is_living(job)}
 
         def matters(job: Job) -> bool:
             has_died = any(_has_crashed(p) or _status(p) not in _ENDED_ON_PURPOSE for p in job.processes)
-            is_near = has_died and not living.isdisjoint(self._neighbours(job))
-            return (job in self._needed and bool(living & self._linked[job])) or (is_near and not self._is_past(job))
+            is_linked = not living.isdisjoint(self._linked[job])
+            is_near = not living.isdisjoint(self._neighbours(job)) if has_died else is_linked and not has_failed(job)
+            return (is_linked and job in self._needed) or (is_near and not self._is_past(job))
 
         return [job for job in self._jobs if job in living or matters(job)]
 

@@ -47,9 +47,9 @@ class Handmade:
 
     def install(self) -> None:
         native = sys.modules["torch._C._distributed_c10d"]
-        for name in dir(native):
-            if name.startswith(("ProcessGroupGloo", "ProcessGroupNCCL")):
-                wrap(getattr(native, name), "__init__", self._init)
+        names = (name for name in dir(native) if name.startswith(("ProcessGroupGloo", "ProcessGroupNCCL")))
+        for backend in {getattr(native, name) for name in names}:  # A class can have two names.
+            wrap(backend, "__init__", self._init)
         wrap(native.PrefixStore, "__init__", _init_prefix_store)
 
     def _init(self, original: Any) -> Any:
