@@ -73,6 +73,11 @@ def _options(
     # Send each verdict by mail
     nccl-doctor run --on-verdict 'mail -s "Job stalled" "$USER"' -- \
         torchrun --nproc-per-node 8 train.py
+
+    # On each node. If the nodes share no directory, first set
+    # NCCL_DOCTOR_LINK=gpu-a01:29600 and NCCL_DOCTOR_SECRET on all of them
+    nccl-doctor run -- torchrun --nnodes 4 --nproc-per-node 8 \
+        --rdzv-backend c10d --rdzv-endpoint gpu-a01:29400 train.py
     """),
 )
 def run(

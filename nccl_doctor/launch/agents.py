@@ -23,6 +23,8 @@ MISSED_BEATS = 3
 """An agent that misses this many heartbeats in a row has stopped answering."""
 UNKNOWN = 1e9
 """Stands for a duration with no known upper limit."""
+MAY_NOT_HAVE_STOPPED = -1.0
+"""The lower bound on an agent's silence when it may be only the link to its node that is lost."""
 
 
 @dataclass
@@ -36,6 +38,8 @@ class _Node:
     has_changed: bool = False
     """Whether the launcher has seen at least two different heartbeats from this agent."""
     warning_bytes_shown: int = 0
+    is_linked: bool = False
+    """Its files come over the link."""
 
 
 class Agents:
@@ -100,6 +104,7 @@ class Agents:
                 beat = schema.peek(node.files.heartbeat, Heartbeat)
                 if beat is not None and beat != node.beat:
                     node.has_changed = node.beat is not None
+                    node.is_linked = node.is_linked if node.has_changed else node.files.origin.exists()
                     node.beat, node.heard_at, node.not_listening = beat, time.monotonic(), 0.0
 
     @property
@@ -126,6 +131,9 @@ class Agents:
         """The last heartbeats of the agents that stopped answering while their ranks were running."""
         since = self._silence_cutoff
         return [beat for node, beat in self._open() if beat.members and node.heard_at + node.not_listening <= since]
+
+    def linked_hosts(self) -> set[str]:
+        return {node.beat.host for node in self._nodes.values() if node.beat is not None and node.is_linked}
 
     @property
     def all_gone(self) -> bool:
@@ -207,7 +215,8 @@ class Agents:
             if node.beat and node.beat.answered < self.request and node.heard_at <= self._asked_at + usual.poll:
                 seconds = self._asked_at - node.heard_at
                 most = seconds + READ_ALL_WITHIN * self.slowdown + usual.poll + 2 if node.has_changed else UNKNOWN
-                found[node.files.path.name] = (round(max(0.0, seconds - usual.beat), 1), round(most, 1))
+                least = MAY_NOT_HAVE_STOPPED if node.is_linked and node.beat.members else max(0.0, seconds - usual.beat)
+                found[node.files.path.name] = (round(least, 1), round(most, 1))
         return found
 
     def lost_one_midway(self) -> bool:

@@ -22,6 +22,7 @@ from .agents import Agents
 from .environment import job_environment
 from .leader_lease import LeaderLease
 from .own_agent import OwnAgent
+from .pooling import settings
 from .sharing import shared_directory
 
 # A job of one rank, which runs on the job's Python. It stays alive until its stdin closes, so that it can be sampled.
@@ -61,15 +62,34 @@ class Result(NamedTuple):
 
 
 def check(python: str | None, directory: Path | None) -> list[Result]:
+    link = _link()  # This removes the secret from the environment, before any other process is started.
     interpreter = job_python(python)
-    # This test comes first because the nodes wait for each other in it, and they all start at about the same time.
-    works, text = shared_directory(directory or workspace.DEFAULT_PARENT, os.environ)
-    shared = Result("note" if works is None else "ok" if works else "FAIL", "directory", text)
+    # This test comes early because the nodes wait for each other in it, and they all start at about the same time.
+    shared = _result("directory", *shared_directory(directory or workspace.DEFAULT_PARENT, os.environ, bool(link)))
     try:
         with tempfile.TemporaryDirectory(prefix="nccl-doctor-check-") as scratch:
-            return [*_trial(interpreter, Path(scratch)), shared]
+            return [*_trial(interpreter, Path(scratch)), shared, *link]
     except (OSError, DoctorError) as error:
-        return [Result("FAIL", "agent", f"{error}. Point TMPDIR at a local directory that you can write to."), shared]
+        failure = Result("FAIL", "agent", f"{error}. Point TMPDIR at a local directory that you can write to.")
+        return [failure, shared, *link]
+
+
+def _result(topic: str, works: bool | None, text: str) -> Result:
+    return Result("note" if works is None else "ok" if works else "FAIL", topic, text)
+
+
+def _link() -> list[Result]:
+    """Empty unless one of the link's variables is set."""
+    try:
+        if (link := settings.take(os.environ)) is None:
+            return []
+        from .pooling.trial import try_link
+
+        return [_result("link", *try_link(link))]
+    except DoctorError as error:
+        return [Result("FAIL", "link", str(error))]
+    except ImportError as error:
+        return [Result("FAIL", "link", f"pyzmq cannot be imported ({error}).")]
 
 
 def render(results: list[Result]) -> str:

@@ -10,6 +10,13 @@ from typing import NamedTuple
 REMOTE_STARTERS = frozenset({"srun", "mpirun", "mpiexec", "salloc", "pdsh"})
 _TORCHRUN = ("torchrun", "torch.distributed.run")
 _NOT_A_STEP = 0xFFFFFFF0  # Slurm's numbers for the batch script, and for salloc's shell.
+_NODE_RANK_OPTIONS = ("--node-rank", "--machine-rank")
+# The job's own numbering comes before the scheduler's. Each of these is 0 on rank 0's node.
+_NODE_RANK_VARIABLES = (
+    "PET_NODE_RANK", "NODE_RANK", "GROUP_RANK", "RANK", "OMPI_COMM_WORLD_RANK", "SLURM_NODEID", "SLURM_PROCID",
+    "JOB_COMPLETION_INDEX",
+)  # fmt: skip
+_DEFAULT_PORTS = {29400, 29500}  # Those of torchrun's c10d and static rendezvous.
 
 
 class Role(NamedTuple):
@@ -43,8 +50,13 @@ def starts_remotely(words: Sequence[str]) -> bool:
     return any(os.path.basename(word) in REMOTE_STARTERS for word in words)
 
 
-def identify(command: Sequence[str], environment: Mapping[str, str], given: str | None = None) -> Role:
-    """Names the job and decides whether it has other launchers. `given` is the value of --job-id."""
+def identify(
+    command: Sequence[str], environment: Mapping[str, str], given: str | None = None, linked: bool = False
+) -> Role:
+    """Names the job and decides whether it has other launchers. `given` is the value of --job-id.
+
+    With `linked`, the user has said that there are others, so only a command that starts the whole job has none.
+    """
     if given is not None:
         return Role(_file_name(given), True)
     words, variable = words_of(command), environment.get
@@ -65,9 +77,23 @@ def identify(command: Sequence[str], environment: Mapping[str, str], given: str 
     if job and _number(variable("SLURM_STEP_NUM_TASKS")) > 1 and _number(variable("SLURM_STEP_ID")) < _NOT_A_STEP:
         return Role(f"{job}.{_number(variable('SLURM_STEP_ID'))}", True)
     is_rank = _number(variable("WORLD_SIZE")) > 1 and "RANK" in environment and "MASTER_ADDR" in environment
-    return (
-        Role(job or f"job-{_file_name(_rendezvous_name(words, environment))}", True) if nodes or is_rank else Role(job)
-    )
+    if nodes or is_rank:
+        return Role(job or f"job-{_file_name(_rendezvous_name(words, environment))}", True)
+    return Role(job, linked)
+
+
+def node_rank(command: Sequence[str], environment: Mapping[str, str]) -> int | None:
+    """A number that is 0 only on rank 0's node, or None if nothing numbers the nodes."""
+    values = [option(words_of(command), *_NODE_RANK_OPTIONS), *map(environment.get, _NODE_RANK_VARIABLES)]
+    return next((int(value) for value in values if value and value.isdecimal()), None)
+
+
+def rendezvous_ports(command: Sequence[str], environment: Mapping[str, str]) -> set[int]:
+    """The ports at which the job's ranks may meet."""
+    words = words_of(command)
+    values = [option(words, name) for name in ("--master-port", "--main-process-port", "--rdzv-endpoint")]
+    values += [environment.get(name, "") for name in ("MASTER_PORT", "PET_MASTER_PORT", "PET_RDZV_ENDPOINT")]
+    return {_number(value.rpartition(":")[2]) for value in values} - {0} or set(_DEFAULT_PORTS)
 
 
 def _may_hide_options(words: Sequence[str]) -> bool:

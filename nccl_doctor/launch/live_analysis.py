@@ -45,7 +45,8 @@ class LiveAnalysis:
         try:
             part = load(self._run, outcome)
             jobs = jobs_of([part])
-            self._is_partial = outcome.peer and bool(jobs[-1].hidden.difference(part.hidden))
+            is_cut_off = any(node.at_least < 0 for node in part.silent)
+            self._is_partial = outcome.peer and (is_cut_off or bool(jobs[-1].hidden.difference(part.hidden)))
             self._part = part if self._is_partial else None
             self.shortened = {p.rank for job in jobs for p in job.processes if p.shortened and p.rank is not None}
             found = assess_all(jobs)
@@ -58,7 +59,7 @@ class LiveAnalysis:
             self.cost = time.process_time() - began
 
     def save(self, outcome: Outcome, verdict: Verdict | None = None) -> None:
-        self.outcome = replace(outcome, partial=self._is_partial)
+        self.outcome = replace(outcome, partial=outcome.partial or self._is_partial)
         self._verdict = verdict or self._verdict
         try:
             schema.write(self._run.outcome, self.outcome, writer=self._writer)

@@ -55,6 +55,7 @@ class Monitor:
             state, status, stall_policy.stall_threshold(self._policy, self.state), self._policy.stall_after is not None,
             request=self._agents.request, unheard=self._agents.unheard(), peer=self._lease.peer,
             running=self._agents.running(), device_errors=self._stderr.device_errors() if has_deaths else {},
+            partial=bool(self._agents.linked_hosts()),
         )  # fmt: skip
 
     def round(self, is_ending: Callable[[], bool], force_sample: bool = False) -> bool:
@@ -84,8 +85,11 @@ class Monitor:
         return step.kill
 
     def _report_silent_agents(self, hosts: set[str]) -> None:
-        if hosts - self._silent:
-            self._console.say(f"the agent on {name_hosts(hosts - self._silent)} has stopped answering.")
+        cut_off = hosts & self._agents.linked_hosts() if hosts else set()
+        if new := cut_off - self._silent:
+            self._console.say(f"nothing comes over the link from {name_hosts(new)}. The ranks there may be running.")
+        if new := hosts - cut_off - self._silent:
+            self._console.say(f"the agent on {name_hosts(new)} has stopped answering.")
         if self._silent - hosts:
             self._console.say(f"the agent on {name_hosts(self._silent - hosts)} answers again.")
         self._silent = hosts

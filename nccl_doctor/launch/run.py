@@ -17,6 +17,8 @@ from .hook import Hook, HookOptions
 from .job import Children, JobProcesses, adopt_orphans
 from .leader_lease import LeaderLease
 from .own_agent import OwnAgent
+from .pooling import settings
+from .pooling.transport import Link, SharedDirectory, Transport
 from .probe_coverage import ProbeCoverage
 from .signals import Signals
 from .stall_policy import Policy
@@ -41,7 +43,7 @@ def run(
         raise DoctorError(f"cannot run {command[0]}: command not found", 127)
     # Large evidence makes millions of objects and almost no reference cycles, so frequent collections only cost time.
     gc.set_threshold(100_000)
-    role = cluster.identify(command, os.environ, job_id)
+    role, link = _role_and_link(command, job_id)
     run_dir = workspace.create(directory, role, deploy.install)
     own = OwnAgent(run_dir)  # Started before orphans are adopted, so that it does not count as part of the job.
     children = Children()
@@ -49,14 +51,20 @@ def run(
     adopt_orphans()
     console, signals = Console(run_dir.path), Signals()
     hook = Hook(on_verdict, run_dir, children, console)
+    transport: Transport = Link(link, run_dir, children, console) if link else SharedDirectory()
+
+    def helpers() -> set[int]:
+        return {*signals.pids, *hook.pids, *viewer.pids, *transport.pids, own.pid}
 
     def finish(stop_agent: Callable[[], None]) -> None:
         hook.finish()
         stop_agent()
+        transport.stop()
         viewer.finish(signals.pending)
         signals.close()
 
     def supervise() -> int:
+        transport.poll()
         # The analysis takes a while to import, and the job need not wait for that.
         from .monitor import Monitor
         from .supervisor import Supervisor
@@ -64,8 +72,9 @@ def run(
         agents = Agents(run_dir, own.node, lease, own.wake)
         monitor = Monitor(run_dir, lease, agents, policy, hook, console)
         supervisor = Supervisor(
-            run_dir, job, own, lease, agents, monitor, signals, hook, coverage, console, policy, grace, viewer
-        )
+            run_dir, job, own, lease, agents, monitor, signals, hook, coverage, console, policy, grace, viewer,
+            transport,
+        )  # fmt: skip
         status = supervisor.until_done()
         finish(own.stop)
         return status
@@ -74,8 +83,21 @@ def run(
         lease = LeaderLease(run_dir, own.node, role.peer)
         coverage = ProbeCoverage(run_dir, command, role.peer, console)
         environment = job_environment(as_given(os.environ), run_dir, own.logs)
-        job = JobProcesses(command, environment, children, lambda: {*signals.pids, *hook.pids, *viewer.pids, own.pid})
+        job = JobProcesses(command, environment, children, helpers)
     except BaseException:
         finish(own.stop)
         raise
     return Failsafe(job, signals, console, lambda: finish(own.kill)).guard(supervise)
+
+
+def _role_and_link(command: list[str], job_id: str | None) -> tuple[cluster.Role, settings.Settings | None]:
+    """A link that cannot work is reported and left off. It never keeps the job from starting."""
+    try:
+        link = settings.take(os.environ, command)
+        role = cluster.identify(command, os.environ, job_id, linked=link is not None)
+        if link is not None and not role.peer:
+            raise DoctorError("it joins the launchers of several nodes, and this command starts the whole job.")
+        return role, link
+    except DoctorError as error:
+        Console(Path()).say(f"the link is off: {error} The job runs without it.")
+        return cluster.identify(command, os.environ, job_id), None

@@ -20,7 +20,7 @@ _NETWORKED = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "wekafs", "panfs", "cif
 _TEST = "`srun --nodes 2 --ntasks-per-node 1 nccl-doctor check` tests it."
 
 
-def shared_directory(directory: Path, environment: Mapping[str, str]) -> tuple[bool | None, str]:
+def shared_directory(directory: Path, environment: Mapping[str, str], linked: bool = False) -> tuple[bool | None, str]:
     """Whether the directory will work, and a sentence that says why. The answer is None if one node cannot tell."""
     directory = directory.absolute()
     place = next(path for path in (directory, *directory.parents) if path.exists())
@@ -28,6 +28,8 @@ def shared_directory(directory: Path, environment: Mapping[str, str]) -> tuple[b
         tempfile.TemporaryFile(dir=place).close()
     except OSError as error:
         return False, f"{directory} cannot be written to ({error.strerror}). Give --run-dir elsewhere."
+    if linked:
+        return True, f"{directory} is writable. With NCCL_DOCTOR_LINK, the nodes need not share it."
     nodes = environment.get("SLURM_STEP_NUM_NODES", "")
     if not nodes.isdecimal() or int(nodes) < 2:
         kind = _file_system(place)
@@ -41,7 +43,8 @@ def shared_directory(directory: Path, environment: Mapping[str, str]) -> tuple[b
         return True, f"{directory} is shared by all {nodes} nodes."
     return False, (
         f"{directory} is not shared: of {nodes} nodes, only {name_hosts(hosts)} wrote to it. Give --run-dir on a "
-        "shared file system. Or start `srun nccl-doctor run -- COMMAND`, and `analyze` the nodes' logs together."
+        "shared file system. Or start `srun nccl-doctor run -- COMMAND`, and either set NCCL_DOCTOR_LINK or "
+        "`analyze` the nodes' logs together."
     )
 
 

@@ -20,6 +20,7 @@ from .job import JobProcesses, shell_status
 from .leader_lease import LeaderLease
 from .monitor import Monitor
 from .own_agent import OwnAgent
+from .pooling.transport import Transport
 from .probe_coverage import ProbeCoverage
 from .signals import Received, Signals
 from .stall_policy import Policy
@@ -51,6 +52,7 @@ class Supervisor:
     policy: Policy
     grace: float | None
     viewer: Viewer
+    transport: Transport
 
     def until_done(self) -> int:
         """Returns the exit status for the shell."""
@@ -80,6 +82,7 @@ class Supervisor:
         self.agents.refresh()
         self.hook.poll()
         self.viewer.poll()
+        self.transport.poll()
         self.job.poll()
 
     def _is_ending(self) -> bool:

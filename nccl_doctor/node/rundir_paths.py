@@ -74,6 +74,8 @@ class NodeDir:
         self.log = path / "agent.log"
         self.attached = path / "attached.json"
         self.logs = path / "logs"
+        self.origin = path / "origin"
+        """It exists only if this directory is a copy that came over the link, and names the original."""
 
 
 class Pace(NamedTuple):

@@ -34,6 +34,11 @@ def node_lost(ctx: Context) -> list[Detection]:
     return _ignores_slurm(ctx.graph) or _lost_its_heartbeat(ctx)
 
 
+def is_cut_off(node: SilentNode) -> bool:
+    """Whether its agent is not known to have stopped at all: its evidence came over a connection, which was lost."""
+    return node.at_least < 0
+
+
 def _ignores_slurm(graph: WaitGraph) -> list[Detection]:
     job = graph.job
     if not job.unanswering or any(found.state == "elsewhere" for found in places_of(graph).values()):
@@ -48,7 +53,7 @@ def _ignores_slurm(graph: WaitGraph) -> list[Detection]:
 
 def _lost_its_heartbeat(ctx: Context) -> list[Detection]:
     graph, job = ctx.graph, ctx.job
-    nodes = [node for node in job.silent_nodes if _stopped_with_the_job(graph, node)]
+    nodes = [node for node in job.silent_nodes if not is_cut_off(node) and _stopped_with_the_job(graph, node)]
     if not nodes or len(job.silent_nodes) > len({process.host for process in graph.processes.values()}):
         return []
     ranks = {rank for node in nodes for rank in node.ranks}

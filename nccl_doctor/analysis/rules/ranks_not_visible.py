@@ -7,6 +7,7 @@ from ..queries.hidden_ranks import waiting_for_hidden
 from ..waitgraph.graph import PendingOp
 from ..wording import Wording
 from .base import Context, rule
+from .node_lost import is_cut_off
 
 
 @rule("ranks-not-visible")
@@ -59,6 +60,12 @@ class WaitingForUnseenRanks:
 
     def _reason_and_fix(self, say: Wording) -> tuple[str, str]:
         job = say.graph.job
+        if cut_off := [node.host for node in job.silent_nodes if is_cut_off(node)]:
+            return (
+                f"Nothing comes over nccl-doctor's link from {name_hosts(cut_off)}. The ranks there may be running.",
+                "Check whether they are. Then run `nccl-doctor analyze` on the run directories of all nodes, or on "
+                "their console logs.",
+            )
         if running := [node.host for node in job.silent_nodes if node.is_running]:
             return (
                 f"The ranks on {name_hosts(running)} are running, but their node agent does not answer.",

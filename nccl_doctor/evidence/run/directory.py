@@ -113,7 +113,7 @@ def _is_over(process: StoredProcess) -> bool:
 
 def _what_has_ended(snapshot: Snapshot, age: tuple[float, float] | None) -> Snapshot:
     """Keeps only the processes of a stale snapshot that had ended, since their state cannot have changed."""
-    taken = snapshot.taken + age[0] if snapshot.taken and age else snapshot.taken
+    taken = snapshot.taken + max(age[0], 0.0) if snapshot.taken and age else snapshot.taken
     return replace(snapshot, processes=[process for process in snapshot.processes if _is_over(process)], taken=taken)
 
 

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from ...rundir.schema import Part, StoredProcess
+from msgspec.structs import replace
+
+from ...rundir.schema import Part, Snapshot, StoredProcess
 
 
 class Named(NamedTuple):
@@ -13,7 +15,7 @@ class Named(NamedTuple):
 def same_jobs(parts: list[Named]) -> list[list[Named]]:
     """Groups the parts by job. Input and output are oldest first, and the nodes' last attempts are matched first."""
     groups: list[tuple[list[Named], set[int]]] = []
-    for named in reversed(parts):
+    for named in reversed(_without_copies(parts)):
         size, ranks = _last_world(named.part)
         fitting = [
             (members, taken)
@@ -27,6 +29,26 @@ def same_jobs(parts: list[Named]) -> list[list[Named]]:
         else:
             groups.append(([named], ranks))
     return [members[::-1] for members, _ in reversed(groups)]
+
+
+def _without_copies(parts: list[Named]) -> list[Named]:
+    """With NCCL_DOCTOR_LINK, the leader's part has the other nodes' snapshots too. Keeps the latest of each node's.
+
+    Of two equal ones it keeps the leader's, so that a part which adds nothing is left out.
+    """
+    ranked = [(snapshot, len(named.part.snapshots)) for named in parts for snapshot in named.part.snapshots]
+    ranked.sort(key=lambda it: (len(it[0].processes), it[0].taken or 0.0, it[1]))
+    best = {process: snapshot for snapshot, _ in ranked for process in _identities(snapshot)}
+    found = []
+    for name, part in parts:
+        kept = [snapshot for snapshot in part.snapshots if all(best[it] is snapshot for it in _identities(snapshot))]
+        if kept or not part.snapshots:
+            found.append(Named(name, replace(part, snapshots=kept)))
+    return found
+
+
+def _identities(snapshot: Snapshot) -> list[tuple[str, int, float]]:
+    return [(snapshot.host, process.pid, process.started) for process in snapshot.processes]
 
 
 def comparable(parts: list[Part]) -> list[Part]:
