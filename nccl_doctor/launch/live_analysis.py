@@ -83,7 +83,17 @@ class LiveAnalysis:
 
         Where nodes share no directory, as on Kubernetes, the console log may be all that remains of a node.
         """
-        part, manifest = self._part, schema.peek(self._run.manifest, Manifest)
+        self._print(self._part)
+
+    def print_ended_nodes(self) -> None:
+        """For a leader that exits before its job. What came over the link would otherwise be in no console log."""
+        if self.outcome is not None and self.outcome.partial and not self._is_partial:
+            part = load(self._run, self.outcome)
+            ended = [one for one in part.snapshots if all(p.ended is not None for p in one.processes if p.join)]
+            self._print(replace(part, snapshots=ended))
+
+    def _print(self, part: Part | None) -> None:
+        manifest = schema.peek(self._run.manifest, Manifest)
         if part is None or self.outcome is None or manifest is None:
             return
         for process in (process for snapshot in part.snapshots for process in snapshot.processes):

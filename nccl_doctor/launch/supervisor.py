@@ -224,6 +224,7 @@ class Supervisor:
             self._close("kill")
             self._end_everywhere()
         elif others:
+            self.monitor.analysis.print_ended_nodes()
             self.lease.resign()
         else:
             self._close("close")

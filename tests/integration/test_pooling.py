@@ -3,6 +3,7 @@
 tests/system/cluster/test_pooling.py cuts the link, and tests/unit/test_pooling.py has the peers that are refused.
 """
 
+import contextlib
 import json
 import socket
 import subprocess
@@ -57,12 +58,21 @@ def origins(run):
     return list(run.dir.glob("nodes/*/origin"))
 
 
+def of_each(run, read):
+    """What `read` gives for each of the run's processes but the launcher. Some end at any moment."""
+    found = {}
+    for process in run.processes():
+        with contextlib.suppress(psutil.Error, OSError):
+            found |= {} if process.pid == run.process.pid else {process: read(process)}
+    return found
+
+
 def link_process(run):
-    return next((p for p in psutil.Process(run.process.pid).children() if "link_process" in str(p.cmdline())), None)
+    return next((p for p, words in of_each(run, psutil.Process.cmdline).items() if "link_process" in str(words)), None)
 
 
 def ports(run):
-    found = (one for process in run.processes() for one in process.net_connections())
+    found = (one for connections in of_each(run, psutil.Process.net_connections).values() for one in connections)
     return [tuple(one.laddr) for one in found if one.status == psutil.CONN_LISTEN]
 
 
@@ -74,9 +84,8 @@ def test_a_deadlock_gets_one_whole_verdict_and_the_secret_stays_in_the_launchers
     verdict = runs[0].until_verdict()
     assert (verdict["culprits"], verdict["confidence"]) == ([2], "proven")
     runs[0].until((tmp_path / "0" / "hook").exists)
-    launchers = {run.process.pid for run in runs}
-    others = [process for run in runs for process in run.processes() if process.pid not in launchers]
-    assert SECRET not in str([(p.environ(), p.cmdline()) for p in others if p.name() not in ("sh", "env")])
+    seen = str([of_each(run, lambda process: (process.environ(), process.cmdline())) for run in runs])
+    assert ("link_process" in seen, SECRET in seen) == (True, False)
     control.make(RunDir(runs[0].dir), "kill")  # As the TUI does.
     assert [run.wait() for run in runs] == [124] * 3
     assert ["Deadlock: rank 2" in run.stderr for run in runs] == [True, False, False]
@@ -100,10 +109,20 @@ def test_a_healthy_job_is_healthy(job):
     assert first.stderr == ""
 
 
+def test_a_leader_that_exits_first_leaves_its_evidence_for_the_node_that_fails_later(job, tmp_path):
+    body = "dist.barrier()\nif rank == 1:\n    pause()\n    dist.barrier()"
+    first, second = job(2, body)
+    assert first.wait() == 0
+    second.resume()
+    assert (second.wait(), second.verdict["culprits"]) == (1, [])
+    for paths in ([first.dir, second.dir], list(tmp_path.glob("*/stderr"))):
+        assert json.loads(analyze(*paths, "--json").stdout)["culprits"] == [0]
+
+
 def test_restarted_launchers_and_link_processes_reconnect_and_other_jobs_stay_out(node, link):
     follower = node("follower", WAITS, JOB_COMPLETION_INDEX="1")
     leader = node("leader", WAITS, JOB_COMPLETION_INDEX="0")
-    stranger = node("stranger", WAITS, JOB_COMPLETION_INDEX="1", NCCL_DOCTOR_SECRET=SECRET[::-1])
+    stranger = node("stranger", WAITS, JOB_COMPLETION_INDEX="1", NCCL_DOCTOR_SECRET=SECRET.upper())
     stranger.until(lambda: "NCCL_DOCTOR_SECRET differs" in stranger.stderr)
     leader.until(lambda: origins(leader))
     assert ([f"{host}:{port}" for host, port in ports(leader)], ports(follower)) == ([link["NCCL_DOCTOR_LINK"]], [])

@@ -33,13 +33,12 @@ class Answers:
         return None
 
     def _news(self, node: NodeDir, numbers: Mapping[int, int]) -> NodeUpdate | None:
-        name = node.path.name
-        before, beat_stamp = self._sent.get(name, [None, None, None]), files.stamp(node.heartbeat)
-        # The heartbeat is read before the snapshots, so that they are at least as new as it says.
-        beat = schema.peek(node.heartbeat, Heartbeat)
-        stamps = [beat_stamp, files.stamp(node.snapshot), files.stamp(node.deaths)]
-        if beat is None or stamps == before or node.origin.exists():
+        name, paths = node.path.name, (node.heartbeat, node.snapshot, node.deaths)
+        before, stamps = self._sent.get(name, [None, None, None]), [files.stamp(path) for path in paths]
+        if stamps == before or node.origin.exists() or (beat := schema.peek(node.heartbeat, Heartbeat)) is None:
             return None
+        # The snapshots are looked at again after the heartbeat, so that they are at least as new as it says.
+        stamps[1:] = map(files.stamp, paths[1:])
         self._sent.pop(name, None)
         self._sent[name] = stamps
         evidence = self._evidence(node, numbers, stamps[1] != before[1]) if stamps[1:] != before[1:] else None

@@ -14,6 +14,7 @@ from .sockets import Client, Context, Keys
 
 CONNECT_WITHIN = 3.0
 ANSWER_WITHIN = 10.0
+_NO_CONNECTION = "no connection can be made. Rank 0's launcher may not be running, or the network blocks the port"
 
 
 class Broken(DoctorError):
@@ -26,7 +27,6 @@ class Broken(DoctorError):
 class Connection:
     def __init__(self, context: Context, address: Address, keys: Keys) -> None:
         self._client = Client(context, address, keys)
-        self._address = address
         self._is_connected = False
         self._nodes = 1
         self.sockets = (self._client.socket, self._client.events)
@@ -51,7 +51,7 @@ class Connection:
             raise Broken(f"the other end did not accept this launcher: {causes}", is_refused=True)
         limit = ANSWER_WITHIN * slowdown(self._nodes) if self._is_connected else CONNECT_WITHIN
         if self.is_waiting and time.monotonic() - self.sent_at > limit:
-            raise Broken("it does not answer" if self._is_connected else self._nobody_listens())
+            raise Broken("it does not answer" if self._is_connected else _NO_CONNECTION)
         return None
 
     def close(self) -> None:
@@ -72,6 +72,3 @@ class Connection:
         self.has_answered, self._nodes = True, reply.request.nodes
         self.is_waiting &= not reply.acknowledges
         return reply
-
-    def _nobody_listens(self) -> str:
-        return f"nothing listens at {self._address}. Rank 0's node may not be running, or a firewall blocks the port"

@@ -24,6 +24,8 @@ class Notices:
     def down(self, reason: str, at_once: bool = False) -> None:
         if reason not in self._said and (at_once or time.monotonic() - self._up_at >= PATIENCE):
             state = "is lost" if self.has_been_up else "is not up yet"
-            meanwhile = "" if self._said else " The job is not affected. Until then, this node reports what it sees."
-            self._console.say(f"the link at {self._address} {state}: {reason}. Trying again.{meanwhile}")
+            meanwhile = (
+                "" if self._said else " The job runs on, this node reports what it sees, and the link is retried."
+            )
+            self._console.say(f"the link at {self._address} {state}: {reason}.{meanwhile}")
             self._said.add(reason)

@@ -140,6 +140,10 @@ class Lab:
     def jobs(self):
         return self.do("exec", "squeue", "--noheader", "--format=%i").split()
 
+    def add_name(self, name, address):
+        with open(self._dir / "etc" / "hosts", "a") as hosts:
+            print(address, name, file=hosts)
+
     def private_tmp(self, node):
         return self._dir / node / "tmp"
 

@@ -2,6 +2,8 @@
 
 import json
 
+import psutil
+
 from tests.support.harness import SCENARIOS, analyze, wait_for, write_script
 from tests.system.cluster.lab import KILL, ONE_PER_NODE, SOON, gist, read_verdict, torchrun
 
@@ -21,18 +23,20 @@ def own(lab, node):
     return lab.private_tmp(node) / "own"
 
 
-def training(lab, *flags):
+def start(lab, *flags, link=LINK):
     """The job uses the second network, so that `cut` cuts only the link."""
     lab.do("add-network")
     script = write_script(lab.shared, STALLS_ON_REQUEST)
     job = {"WORLD_SIZE": "2", "LOCAL_RANK": "0", "MASTER_ADDR": "10.77.1.11", "GLOO_SOCKET_IFNAME": "eth1"}
-    runs = [
-        lab.start(*OWN, *flags, "--", "python", script, on=node, env=LINK | job | {"RANK": str(rank)})
+    return [
+        lab.start(*OWN, *flags, "--", "python", script, on=node, env=link | job | {"RANK": str(rank)})
         for rank, node in enumerate(NODES)
     ]
+
+
+def until_pooled(lab, leader):
     beat = own(lab, "node1") / "nodes" / "node2" / "heartbeat.json"
-    runs[0].until(lambda: beat.exists() and json.loads(beat.read_text())["under_way"])
-    return runs
+    leader.until(lambda: beat.exists() and json.loads(beat.read_text())["under_way"])
 
 
 def test_under_srun_rank_0s_node_gives_the_whole_verdict_and_ends_the_job_everywhere(lab):
@@ -48,7 +52,8 @@ def test_under_srun_rank_0s_node_gives_the_whole_verdict_and_ends_the_job_everyw
 
 
 def test_a_node_whose_link_is_cut_as_the_job_stalls_is_not_blamed_and_is_heard_again(lab):
-    first, second = training(lab, *SOON)
+    first, second = start(lab, *SOON)
+    until_pooled(lab, first)
     listening = lab.do("on", "node1", "ss", "--no-header", "-ltn", "sport = 29600")
     assert [line.split()[3] for line in listening.splitlines()] == ["10.77.0.11:29600"]
     lab.do("cut")
@@ -66,12 +71,15 @@ def test_a_node_whose_link_is_cut_as_the_job_stalls_is_not_blamed_and_is_heard_a
     second.until_said("the link at node1:29600 is up")
 
 
-def test_with_the_leader_killed_the_job_runs_on_and_the_other_node_acts_alone(lab):
-    first, second = training(lab, *SOON, *KILL)
-    launchers = [p for p in lab.processes() if "/tmp/own" in p.cmdline() and p.name() == "nccl-doctor"]
-    (leader,) = (process for process in launchers if process.environ()["RANK"] == "0")
+def test_a_name_may_resolve_late_and_with_the_leader_killed_the_other_node_acts_alone(lab):
+    first, second = start(lab, *SOON, *KILL, link=LINK | {"NCCL_DOCTOR_LINK": "train-0:29600"})
+    for run in (first, second):
+        run.until_said("the name train-0 does not resolve")
+    lab.add_name("train-0", "10.77.0.11")
+    until_pooled(lab, first)
+    (leader,) = psutil.Process(first.process.pid).children()  # The parent is nsenter.
     leader.kill()
-    second.until_said("the link at node1:29600 is lost")
+    second.until_said("the link at train-0:29600 is lost")
     wait_for(lambda: json.loads((own(lab, "node2") / "request.json").read_text())["leader"] == "node2")
     assert (read_verdict(own(lab, "node2")), "Error" in first.output + second.output) == (None, False)
     (lab.shared / "stall-0").touch()

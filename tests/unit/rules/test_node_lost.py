@@ -33,5 +33,12 @@ def test_a_node_that_went_silent_long_before():
     assert is_silent(node_lost, without_a_node(600.0))
 
 
+def test_a_node_of_which_only_the_link_is_known_to_be_lost():
+    stuck = without_a_node(60.0)
+    stuck.silent_nodes = [replace(stuck.silent_nodes[0], at_least=-1.0)]
+    assert gist(stuck) == Gist("ranks-not-visible", "inconclusive", "unknown", [])
+    assert (verdict(stuck).hosts, "link from gpu-a02" in verdict(stuck).why) == ([], True)
+
+
 def test_a_node_whose_ranks_are_known_to_run():
     assert is_silent(node_lost, without_a_node(60.0, is_running=True))
