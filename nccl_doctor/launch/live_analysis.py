@@ -83,22 +83,22 @@ class LiveAnalysis:
 
         Where nodes share no directory, as on Kubernetes, the console log may be all that remains of a node.
         """
-        self._print(self._part)
+        if self._part is not None and self.outcome is not None:
+            self._print(self._part, self.outcome)
 
     def print_ended_nodes(self) -> None:
         """For a leader that exits before its job. What came over the link would otherwise be in no console log."""
         if self.outcome is not None and self.outcome.partial and not self._is_partial:
             part = load(self._run, self.outcome)
             ended = [one for one in part.snapshots if all(p.ended is not None for p in one.processes if p.join)]
-            self._print(replace(part, snapshots=ended))
+            self._print(replace(part, snapshots=ended), replace(self.outcome, state="exited"))
 
-    def _print(self, part: Part | None) -> None:
-        manifest = schema.peek(self._run.manifest, Manifest)
-        if part is None or self.outcome is None or manifest is None:
+    def _print(self, part: Part, outcome: Outcome) -> None:
+        if (manifest := schema.peek(self._run.manifest, Manifest)) is None:
             return
         for process in (process for snapshot in part.snapshots for process in snapshot.processes):
             _shorten(process)
-        data = msgspec.json.encode(replace(part, outcome=self.outcome, run=manifest.run, job=manifest.job))
+        data = msgspec.json.encode(replace(part, outcome=outcome, run=manifest.run, job=manifest.job))
         self._console.say("the next lines are this node's evidence, for `nccl-doctor analyze` on all nodes' logs.")
         self._console.write(console_packets.pack(data))
 

@@ -35,6 +35,9 @@ ORPHAN_WAIT = 5.0  # Seconds to wait for ranks that outlive the command, as when
 # Once one launcher exits with a failure, srun ends the others, including the leader. So a launcher whose command has
 # failed waits this many seconds for the leader's verdict.
 LEADER_WAIT = 15.0
+# No other launcher can take over the evidence that came over the link. So a leader whose command has succeeded waits up
+# to this many seconds for the other nodes. It waits no longer, since a scheduler may end those only once it has exited.
+LINKED_WAIT = 30.0
 
 
 @dataclass
@@ -208,9 +211,7 @@ class Supervisor:
         agents.ask("glance", 10.0 if status else 2.0, self.signals.pending)
         if status and agents.wait_for_readings(self.signals.pending):
             agents.ask("glance", 10.0, self.signals.pending)
-        if agents.ranks_alive or agents.has_other_launchers:
-            self._wait_while(lambda: bool(agents.ranks_alive) or agents.has_other_launchers, ORPHAN_WAIT)
-            agents.ask("look", 10.0, self.signals.pending)
+        self._wait_for_the_rest(LINKED_WAIT if status == 0 and agents.linked_hosts() else 0.0)
         left, others = agents.ranks_alive, agents.has_other_launchers
         verdict = self._conclude(self.monitor.outcome("exited", status), others_continue=others)
         failed = verdict is not None and verdict.kind != "healthy"
@@ -232,6 +233,23 @@ class Supervisor:
                 self.console.say(f"the command has exited, and {left} of its ranks are still running.")
         if verdict is not None:
             self._print_final_verdict(verdict)
+
+    def _wait_for_the_rest(self, if_healthy: float) -> None:
+        """Gives the other ranks and launchers a moment to end, or `if_healthy` seconds for as long as none is stuck."""
+
+        def goes_on() -> bool:
+            return bool(self.agents.ranks_alive) or self.agents.has_other_launchers
+
+        deadline = time.monotonic() + if_healthy
+        while goes_on():
+            self._wait_while(goes_on, ORPHAN_WAIT)
+            self.agents.ask("look", 10.0, self.signals.pending)
+            if time.monotonic() >= deadline or self.signals.pending() or not self._seems_healthy():
+                return
+
+    def _seems_healthy(self) -> bool:
+        found = self.monitor.analysis.assess(self.monitor.outcome("exited", 0))
+        return found is not None and found.verdict.kind == "healthy"
 
     def _conclude(self, outcome: Outcome, others_continue: bool = False) -> Verdict | None:
         """Gives and saves the final verdict.

@@ -12,7 +12,7 @@ import sys
 import psutil
 import pytest
 
-from nccl_doctor.node.rundir_paths import RunDir
+from nccl_doctor.diagnosis import open_case
 from nccl_doctor.rundir import control
 from tests.support.harness import DOCTOR, LIMIT, analyze, tampered, write_script
 
@@ -32,9 +32,9 @@ def link():
 
 @pytest.fixture
 def node(doctor, tmp_path, link):
-    def start(name, command, *flags, **env):
+    def start(name, command, *flags, prefix=(), **env):
         (tmp_path / name).mkdir()
-        return doctor(command, *flags, directory=tmp_path / name, env=link | env)
+        return doctor(command, *flags, directory=tmp_path / name, env=link | env, prefix=prefix)
 
     return start
 
@@ -43,11 +43,11 @@ def node(doctor, tmp_path, link):
 def job(node, tmp_path):
     """Starts a launcher for each rank, rank 0's last."""
 
-    def start(size, body, *flags, flags_of=lambda rank: ()):
+    def start(size, body, *flags, flags_of=lambda rank: (), prefix=()):
         meet = f"init_method='file://{tmp_path}/store', rank=int(os.environ['RANK']), world_size={size}"
         command = [sys.executable, str(write_script(tmp_path, f"rank, _ = start({meet})\n{body}"))]
         return [
-            node(str(rank), command, *flags, *flags_of(rank), RANK=str(rank), WORLD_SIZE=str(size))
+            node(str(rank), command, *flags, *flags_of(rank), prefix=prefix, RANK=str(rank), WORLD_SIZE=str(size))
             for rank in reversed(range(size))
         ][::-1]
 
@@ -86,7 +86,7 @@ def test_a_deadlock_gets_one_whole_verdict_and_the_secret_stays_in_the_launchers
     runs[0].until((tmp_path / "0" / "hook").exists)
     seen = str([of_each(run, lambda process: (process.environ(), process.cmdline())) for run in runs])
     assert ("link_process" in seen, SECRET in seen) == (True, False)
-    control.make(RunDir(runs[0].dir), "kill")  # As the TUI does.
+    control.make(open_case([runs[0].dir]).run, "kill")  # As the TUI does.
     assert [run.wait() for run in runs] == [124] * 3
     assert ["Deadlock: rank 2" in run.stderr for run in runs] == [True, False, False]
     assert [path.parent.name for path in tmp_path.glob("*/hook")] == ["0"]
@@ -103,20 +103,23 @@ def test_a_crash_on_another_node_is_named_and_each_launcher_keeps_its_status(job
     assert "the job has failed" in second.stderr
 
 
-def test_a_healthy_job_is_healthy(job):
-    first, second = job(2, "finish()")
+def test_a_healthy_job_is_healthy_even_if_rank_0_finishes_first(job):
+    first, second = job(2, "finish()\nrank and pause()")
+    first.until(lambda: (request := first.dir / "request.json").exists() and '"look"' in request.read_text())
+    second.resume()
     assert (first.wait(), second.wait(), first.verdict["kind"], len(origins(first))) == (0, 0, "healthy", 1)
     assert first.stderr == ""
 
 
 def test_a_leader_that_exits_first_leaves_its_evidence_for_the_node_that_fails_later(job, tmp_path):
     body = "dist.barrier()\nif rank == 1:\n    pause()\n    dist.barrier()"
-    first, second = job(2, body)
+    first, second = job(2, body, prefix=tampered("import nccl_doctor.launch.supervisor as s; s.LINKED_WAIT = 0"))
     assert first.wait() == 0
     second.resume()
     assert (second.wait(), second.verdict["culprits"]) == (1, [])
     for paths in ([first.dir, second.dir], list(tmp_path.glob("*/stderr"))):
-        assert json.loads(analyze(*paths, "--json").stdout)["culprits"] == [0]
+        verdict = json.loads(analyze(*paths, "--json").stdout)
+        assert (verdict["kind"], verdict["culprits"]) == ("collective-mismatch", [1])
 
 
 def test_restarted_launchers_and_link_processes_reconnect_and_other_jobs_stay_out(node, link):

@@ -80,7 +80,8 @@ class WaitingForUnseenRanks:
             or_late = ", or have not started" if self.pending.call.name == "init_process_group" else ""
             return (
                 f"The other nodes do not share this run directory{or_late}.",
-                "Run `nccl-doctor analyze` on the run directories of all nodes, or on their console logs.",
+                "Run `nccl-doctor analyze` on the run directories of all nodes, or on their console logs. For the "
+                "whole verdict while the job runs, the launchers need a working NCCL_DOCTOR_LINK.",
             )
         return (
             "The probe has not reported on the rest of the job.",

@@ -42,9 +42,19 @@ def _without_copies(parts: list[Named]) -> list[Named]:
     found = []
     for name, part in parts:
         kept = [snapshot for snapshot in part.snapshots if all(best[it] is snapshot for it in _identities(snapshot))]
-        if kept or not part.snapshots:
-            found.append(Named(name, replace(part, snapshots=kept)))
+        if len(kept) == len(part.snapshots):
+            found.append(Named(name, part))
+        elif kept:
+            found.append(Named(name, _reduced(part, kept)))
     return found
+
+
+def _reduced(part: Part, snapshots: list[Snapshot]) -> Part:
+    """A leader that exited before the other nodes stored "running", which was true only of them."""
+    part = replace(part, snapshots=snapshots)
+    if part.outcome.state == "running" and _has_ended(part):
+        part.outcome = replace(part.outcome, state="exited", abandoned=False)
+    return part
 
 
 def _identities(snapshot: Snapshot) -> list[tuple[str, int, float]]:
