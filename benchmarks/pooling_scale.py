@@ -17,21 +17,27 @@ from benchmarks.simulated_launchers import SECRET
 from benchmarks.simulated_nodes import CULPRIT, RANKS
 
 NODES = 512
-HEALTHY = 30.0
+HEALTHY = 20.0
 VERDICT_TARGET = 30.0
+GIVE_UP_AFTER = 600.0
 
 
 class Measured(NamedTuple):
     cpu: float
     """The share of a core that the launcher and its link process take while the job is healthy."""
     seconds: float
+    work: float
+    """The CPU seconds that they take from the stall to the verdict. Other load distorts this less than `seconds`."""
     mib: float
 
 
 def measure(simulator: str, variables: dict[str, str]) -> Measured:
-    with tempfile.TemporaryDirectory() as name:
+    # In memory, since one disk would have to do the work of every node's.
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
         run, stall = Path(name, "run"), Path(name, "stall")
-        command = [*watched(run, "--kill-after", "0"), sys.executable, "-m", simulator, str(NODES), str(stall)]
+        # Linux divides the CPU between sessions, and the simulated nodes must not use up the leader's share.
+        job = ["setsid", sys.executable, "-m", simulator, str(NODES), str(stall)]
+        command = [*watched(run, "--kill-after", "0"), *job]
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=os.environ | variables
         ) as process:
@@ -43,17 +49,23 @@ def measure(simulator: str, variables: dict[str, str]) -> Measured:
             time.sleep(5)
             before = _cpu_seconds(own)
             time.sleep(HEALTHY)
-            cpu, peak = (_cpu_seconds(own) - before) / HEALTHY, 0
+            healthy = _cpu_seconds(own) - before
+            peak, work = 0, 0.0
             stall.touch()
             while not (run / "verdict.json").exists() and process.poll() is None:
+                if time.time() - stall.stat().st_mtime > GIVE_UP_AFTER:
+                    process.terminate()
+                    process.communicate()
+                    raise SystemExit(f"no verdict with {simulator}: the load average is {os.getloadavg()[0]:.0f}")
                 peak = max(peak, sum(one.memory_info().rss for one in own))
-                time.sleep(0.1)
+                work = _cpu_seconds(own) - before - healthy
+                time.sleep(0.2)
             process.communicate()
         seconds = (run / "verdict.json").stat().st_mtime - stall.stat().st_mtime
         verdict = json.loads((run / "verdict.json").read_text())
     if (verdict["culprits"], verdict["confidence"]) != ([CULPRIT % (NODES * RANKS)], "proven"):
         raise SystemExit(f"wrong verdict: {verdict['summary']}")
-    return Measured(cpu, seconds, peak / 2**20)
+    return Measured(healthy / HEALTHY, seconds, work, peak / 2**20)
 
 
 def _cpu_seconds(processes: list[psutil.Process]) -> float:
@@ -74,6 +86,7 @@ def main() -> None:
         f"{link.seconds / shared.seconds:.2f} times a shared directory's {shared.seconds:.1f} s, "
         f"{link.seconds / VERDICT_TARGET:.2f} of the target"
     )
+    print(f"the leader's work for it: {link.work:.1f} CPU s, {link.work / shared.work:.2f} times a shared directory's")
     print(f"the leader's memory: {link.mib:.0f} MiB, {link.mib / shared.mib:.2f} times a shared directory's")
     print(f"load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
 

@@ -33,12 +33,13 @@ class Dialer:
     def step(self) -> None:
         """Does what is due, without waiting. Afterwards the connection waits for nothing only if all has been sent."""
         connection = self._connection
-        while (reply := connection.receive()) is not None:
-            if reply.request.run == self._manifest.run:
-                raise SameDirectory
-            self._mirror.hear(reply.request, reply.result)
+        try:
+            while (reply := connection.receive()) is not None:
+                if reply.request.run == self._manifest.run:
+                    raise SameDirectory
+                self._mirror.hear(reply.request, reply.result)
+        finally:  # The last reply before the connection closed may be the request to end the job.
             self._mirror.write()
-        self._mirror.write()
         if not connection.is_waiting:
             node = self._answers.take(self._mirror.numbers) if self._mirror.is_following else None
             if node is not None or time.monotonic() - connection.sent_at > IDLE_UPDATE_EVERY:
