@@ -45,7 +45,8 @@ class LiveAnalysis:
         try:
             part = load(self._run, outcome)
             jobs = jobs_of([part])
-            self._is_partial = outcome.peer and bool(jobs[-1].hidden.difference(part.hidden))
+            is_cut_off = any(node.at_least < 0 for node in part.silent)
+            self._is_partial = outcome.peer and (is_cut_off or bool(jobs[-1].hidden.difference(part.hidden)))
             self._part = part if self._is_partial else None
             self.shortened = {p.rank for job in jobs for p in job.processes if p.shortened and p.rank is not None}
             found = assess_all(jobs)
@@ -58,7 +59,7 @@ class LiveAnalysis:
             self.cost = time.process_time() - began
 
     def save(self, outcome: Outcome, verdict: Verdict | None = None) -> None:
-        self.outcome = replace(outcome, partial=self._is_partial)
+        self.outcome = replace(outcome, partial=outcome.partial or self._is_partial)
         self._verdict = verdict or self._verdict
         try:
             schema.write(self._run.outcome, self.outcome, writer=self._writer)
@@ -82,12 +83,22 @@ class LiveAnalysis:
 
         Where nodes share no directory, as on Kubernetes, the console log may be all that remains of a node.
         """
-        part, manifest = self._part, schema.peek(self._run.manifest, Manifest)
-        if part is None or self.outcome is None or manifest is None:
+        if self._part is not None and self.outcome is not None:
+            self._print(self._part, self.outcome)
+
+    def print_ended_nodes(self) -> None:
+        """For a leader that exits before its job. What came over the link would otherwise be in no console log."""
+        if self.outcome is not None and self.outcome.partial and not self._is_partial:
+            part = load(self._run, self.outcome)
+            ended = [one for one in part.snapshots if all(p.ended is not None for p in one.processes if p.join)]
+            self._print(replace(part, snapshots=ended), replace(self.outcome, state="exited"))
+
+    def _print(self, part: Part, outcome: Outcome) -> None:
+        if (manifest := schema.peek(self._run.manifest, Manifest)) is None:
             return
         for process in (process for snapshot in part.snapshots for process in snapshot.processes):
             _shorten(process)
-        data = msgspec.json.encode(replace(part, outcome=self.outcome, run=manifest.run, job=manifest.job))
+        data = msgspec.json.encode(replace(part, outcome=outcome, run=manifest.run, job=manifest.job))
         self._console.say("the next lines are this node's evidence, for `nccl-doctor analyze` on all nodes' logs.")
         self._console.write(console_packets.pack(data))
 
