@@ -97,6 +97,8 @@ def _read_run(run: RunDir, record: Record) -> None:
     record.is_part = outcome.partial
     if record.is_part or (record.verdict and len({finding.cause for finding in record.verdict.findings}) > 1):
         _read_ranks(run, record)
+    # The leader of a link has the whole job, though its own ranks reported only to its directory.
+    record.is_part = record.is_part and not 0 < record.world_size <= len(record.ranks)
 
 
 def _is_going(run: RunDir) -> bool:

@@ -512,7 +512,7 @@ class Outcome(Struct, frozen=True):
     peer: bool = False
     """Each node has its own launcher, so a rank with no record in this run directory may have one in another."""
     partial: bool = False
-    """Some ranks of the job did not report to this run directory."""
+    """Some ranks of the job did not report to this run directory, or did so only over the link."""
     deadline: str = ""
     """The time of day, by the launcher's clock, at which it will end the job."""
     running: list[str] = []

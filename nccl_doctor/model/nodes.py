@@ -9,7 +9,10 @@ class SilentNode(Struct, frozen=True):
     host: str
     ranks: tuple[int, ...]
     at_least: float
-    """A lower bound on the seconds since the agent stopped. `at_most` is the upper bound."""
+    """A lower bound on the seconds since the agent stopped. `at_most` is the upper bound.
+
+    It is negative if only the link to the node is known to be lost.
+    """
     at_most: float
     is_running: bool = False
     """The node is known to be up, so it is the agent or the file system that hangs."""
