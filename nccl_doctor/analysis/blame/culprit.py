@@ -164,6 +164,8 @@ def _outvoted(case: _Case) -> Blame | None:
 
 def _vote_is_reliable(graph: WaitGraph, conflict: Conflict, votes: int) -> bool:
     """Whether the largest side would win even if all members of which there is no record voted against it."""
+    if _is_between_worlds(graph, conflict):
+        return False
     if graph.job.tracks_processes:
         unknown = len({rank for pending in conflict.pending_ops for rank in pending.no_evidence})
     elif _cycle_rests_on_full_buffer(graph, conflict) or _may_be_two_groups(graph, conflict):
@@ -174,6 +176,12 @@ def _vote_is_reliable(graph: WaitGraph, conflict: Conflict, votes: int) -> bool:
         unknown = len(members - recorded - conflict.current_ops.keys())
     against = len(conflict.current_ops) - votes
     return unknown == 0 or votes > against + unknown
+
+
+def _is_between_worlds(graph: WaitGraph, conflict: Conflict) -> bool:
+    """A world's ranks run one program, so their number does not show that it is right and another world's is wrong."""
+    worlds = [{graph.processes[rank].world for rank in side} for side in conflict.sides]
+    return sum(map(len, worlds)) == len(set().union(*worlds))
 
 
 def _cycle_rests_on_full_buffer(graph: WaitGraph, conflict: Conflict) -> bool:
@@ -293,8 +301,9 @@ def _diverged_from_peers(case: _Case) -> Blame | None:
 
 
 def _stop_if_ranks_are_hidden(case: _Case) -> Blame | None:
-    """What follows compares the sides with the whole world."""
-    return case.undecided() if case.graph.job.hidden else None
+    """What follows compares the sides with the whole world, and takes all ranks to run one program."""
+    is_unclear = case.graph.job.hidden or _is_between_worlds(case.graph, case.conflict)
+    return case.undecided() if is_unclear else None
 
 
 def _exited_early(case: _Case) -> Blame | None:

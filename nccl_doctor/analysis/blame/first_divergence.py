@@ -53,7 +53,8 @@ class Divergence(NamedTuple):
 def first_divergence(process: Process, peers: Iterable[Process], waited: Sequence[Op]) -> Divergence | None:
     """The first divergence that is relevant to `waited`, the operations that ranks now wait in."""
     directions = _p2p_directions(process)
-    comparable = [peer for peer in islice(peers, MAX_PEERS) if peer.trail and _p2p_directions(peer) == directions]
+    alike = (peer for peer in peers if peer.world == process.world)  # Another world runs another program.
+    comparable = [peer for peer in islice(alike, MAX_PEERS) if peer.trail and _p2p_directions(peer) == directions]
     is_relevant = _relevance([process, *comparable], waited)
     if not comparable:
         return _skipped_step(process, is_relevant)

@@ -39,7 +39,7 @@ class _Rank(NamedTuple):
 def excluding_frame(job: Job, path: tuple[Frame, ...], caller: Process, other: Process) -> Frame | None:
     """The innermost frame of the caller's stack that is under a branch which the other rank cannot take."""
     branched = [frame for frame in path if frame.branches]
-    if not branched:
+    if not branched or caller.world != other.world:  # A rank's number says nothing of another world's program.
         return None
     own, theirs = _rank(job, caller, True), _rank(job, other, False)
     for frame in branched:
@@ -51,8 +51,9 @@ def excluding_frame(job: Job, path: tuple[Frame, ...], caller: Process, other: P
 
 def _rank(job: Job, process: Process, is_caller: bool) -> _Rank:
     number = process.rank or 0
-    local = sum(other.host == process.host and (other.rank or 0) < number for other in job.processes)
-    return _Rank(number, local, job.world_size, is_caller)
+    world = job.world_of(number)
+    local = sum(other.host == process.host and world.first <= (other.rank or 0) < number for other in job.processes)
+    return _Rank(number - world.first, local, world.size, is_caller)
 
 
 @lru_cache(maxsize=4096)

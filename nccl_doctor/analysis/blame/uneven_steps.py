@@ -206,9 +206,11 @@ def batches(process: Process, within: _Loops | None = None) -> int | None:
 def loader_lengths(graph: WaitGraph, conflict: Conflict) -> dict[int, int]:
     """For each rank, the length of the loader that feeds the loop which the conflict is in."""
     within = _loops_of_conflict(conflict)
-    lengths = {rank: batches(process, within) for rank, process in graph.processes.items()}
+    worlds = {graph.processes[rank].world for rank in conflict.current_ops}
+    processes = {rank: process for rank, process in graph.processes.items() if process.world in worlds}
+    lengths = {rank: batches(process, within) for rank, process in processes.items()}
     if all(length is None for length in lengths.values()):
-        lengths = {rank: batches(process) for rank, process in graph.processes.items()}
+        lengths = {rank: batches(process) for rank, process in processes.items()}
     known = {rank: length for rank, length in lengths.items() if length is not None}
     if len(set(known.values())) > 1:
         return known

@@ -33,7 +33,14 @@ def exit_hang(ctx: Context) -> list[Detection]:
 
     Fix: tell the thread to stop before the program ends, or start it with `daemon=True`.
     """
-    living = {rank: process for rank, process in ctx.graph.processes.items() if process.ending is None}
+    by_world: dict[int, dict[int, Process]] = {}
+    for rank, process in ctx.graph.processes.items():
+        if process.ending is None:
+            by_world.setdefault(process.world, {})[rank] = process
+    return [detection for living in by_world.values() for detection in _of_world(ctx, living)]
+
+
+def _of_world(ctx: Context, living: dict[int, Process]) -> list[Detection]:
     exiting = {rank: seconds for rank, process in living.items() if (seconds := _exiting_for(process)) is not None}
     if not ctx.is_running or not exiting or ctx.job.hidden:
         return []

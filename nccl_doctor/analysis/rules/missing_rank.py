@@ -199,7 +199,8 @@ def _is_culprit(ctx: Context, rank: int, pending: PendingOp, *, alone: bool) -> 
     if pending.any_one_will_do and len(pending.missing) > 1:
         return False
     if process is None:  # With no record of the rank, it must be known to exist and be the only one missing.
-        exists = (graph.job.launched or 0) > rank or call.name != "init_process_group"
+        world = graph.job.world_of(rank)
+        exists = (world.launched or 0) > rank - world.first or call.name != "init_process_group"
         return exists and len(pending.missing) == 1
     if ThreadView(process).waits_on_store and not alone and not process.other_waits:  # Its key is not on record.
         return False

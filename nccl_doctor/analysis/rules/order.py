@@ -21,6 +21,7 @@ from .nccl_error import nccl_error
 from .network_fault import StuckSockets, network_fault
 from .no_activity import no_activity
 from .node_lost import node_lost
+from .other_world_died import other_world_died
 from .possible_conflict import possible_conflict
 from .rank_ahead import rank_ahead
 from .rank_frozen import Halted, rank_frozen
@@ -38,6 +39,7 @@ from .torchrun_waiting import torchrun_waiting
 from .unanswered_p2p import unanswered_p2p
 from .unexplained_logs import unexplained_logs
 from .unexplained_samples import unexplained_samples
+from .unknown_member import unknown_member
 from .unknown_rank_died import unknown_rank_died
 from .waiting_elsewhere import waiting_elsewhere
 from .waiting_for_gpu import waiting_for_gpu
@@ -52,9 +54,11 @@ LIVE: tuple[Check, ...] = (
     combined.setup_fault_and_missing_ranks,
     thread_race,
     all_to_all_splits,
+    other_world_died,
     combined.all_stall_causes,
     exit_with_queued_work,
     ranks_not_visible,
+    unknown_member,
     possible_conflict,
     waiting_for_gpu,
     all_called,

@@ -86,8 +86,10 @@ class _Suspicion(IntEnum):
 def statuses(processes: dict[int, Process], groups: dict[str, Group], interrupted: bool) -> dict[int, RankStatus]:
     """The status of each rank of a job whose processes were followed to their end."""
     generations = {rank: _world_generation(process, groups) for rank, process in processes.items()}
-    newest = max(generations.values(), default=0)
-    found = {rank: _own_status(process, generations[rank] < newest) for rank, process in processes.items()}
+    newest: dict[int, int] = {}
+    for rank, process in processes.items():
+        newest[process.world] = max(newest.get(process.world, 0), generations[rank])
+    found = {rank: _own_status(p, generations[rank] < newest[p.world]) for rank, p in processes.items()}
     _excuse_later_deaths(processes, found)
     _excuse_deaths_on_other_hosts(processes, found)
     _excuse_signal_to_whole_job(processes, found)
