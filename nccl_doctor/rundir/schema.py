@@ -283,6 +283,8 @@ class StoredProcess(Struct, omit_defaults=True):
     store_keys: list[str] = []
     gpus: list[str] = []
     """The UUIDs and PCI addresses of its GPUs."""
+    spawner: int = 0
+    """The pid of the rank that started it, directly or not, from inside a world. It is then part of an engine."""
 
 
 class StoredGpu(Struct, frozen=True, omit_defaults=True):

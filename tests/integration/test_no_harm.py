@@ -126,9 +126,9 @@ def test_forks_and_spawned_workers_run_and_the_latter_do_not_depend_on_the_run_d
             work.wait()
         loader = torch.utils.data.DataLoader(range(4), num_workers=2, multiprocessing_context="fork")
         assert sum(loader).item() == 6
-        assert "/probe" not in subprocess.check_output("echo $PYTHONPATH", shell=True, text=True)
+        assert "/run/probe" not in subprocess.check_output("echo $PYTHONPATH", shell=True, text=True)
         finish()
-        assert "/probe" in os.environ["PYTHONPATH"]
+        assert "/run/probe" in os.environ["PYTHONPATH"]
     """)
 
 

@@ -25,7 +25,8 @@ class SeenProcess(NamedTuple):
 
     @property
     def restart(self) -> str:
-        return self.stored.environment.get("TORCHELASTIC_RESTART_COUNT", "")
+        """torchrun's restart count. It is empty for an engine, which only inherits that of the rank that spawned it."""
+        return "" if self.stored.spawner else self.stored.environment.get("TORCHELASTIC_RESTART_COUNT", "")
 
     @property
     def step(self) -> tuple[str | None, ...]:
@@ -106,6 +107,8 @@ class World:
     @property
     def tasks(self) -> int | None:
         """How many processes srun or mpirun started, if each is one rank."""
+        if self.first.stored.spawner:
+            return None
         for rank, count in (("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")):
             if not self.first.restart and all(seen.number(rank) == seen.process.rank for seen in self.members):
                 # A step with a single task may be a program that starts the other ranks itself.
@@ -146,6 +149,8 @@ def _fits(partial: World, world: World) -> bool:
         return False
     address = ours.process.address
     same_address, same_step = address == theirs.process.address, ours.step == theirs.step
+    if (ours.stored.spawner or theirs.stored.spawner) and (not same_address or address.startswith(_LOOPBACK)):
+        return False  # Each node may well have engines of its own.
     if not world.by_rank.keys().isdisjoint(partial.by_rank):  # Two processes claim one rank.
         together = partial.is_alive == world.is_alive and not ours.restart
         return same_address and same_step and together and bool(address) and not address.startswith(_LOOPBACK)
@@ -203,6 +208,8 @@ def _belongs(seen: SeenProcess, world: World, parent: SeenProcess | None, strict
         return False
     same_address = first.process.address == process.address
     holder = world.by_rank.get(process.rank)
+    if first.stored.spawner != seen.stored.spawner and not (same_address and process.address and holder is None):
+        return False  # The engines of several ranks make one world only if they meet at one address.
     # Two live processes that claim the same rank are a fault of this world, not a sign of a second one.
     if holder is not None:
         is_starting = bool(first.process.address) or not world.is_whole

@@ -23,7 +23,7 @@ from ..probe import layout
 from ..probe.local_dir import SETTINGS
 from ..rundir_paths import NodeDir, RunDir
 from ..source_lines import Sources
-from . import heartbeat, procs, snapshot, sockets, spy, unprobed
+from . import heartbeat, probe_copy, procs, snapshot, sockets, spy, unprobed
 from .cleanup import sweep
 from .collect import Collector
 from .exits import ExitWatch
@@ -329,6 +329,8 @@ def main() -> None:
     with contextlib.suppress(OSError):
         # systemd-tmpfiles does not remove a locked directory.
         fcntl.flock(os.open(local, os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
+    with contextlib.suppress(OSError):
+        probe_copy.make(RunDir(Path(run)), Path(local))
     with contextlib.suppress(OSError):
         sweep(Path(local))
     try:

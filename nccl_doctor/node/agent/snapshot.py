@@ -105,6 +105,7 @@ class _Builder:
         return {
             "pid": process.pid,
             "parent": process.hello["parent"],
+            "spawner": process.hello["spawner"],
             "started": process.hello["time"],
             "environment": process.hello["environment"],
             "join": join and {name: join[name] for name in _JOIN if name in join},

@@ -30,6 +30,8 @@ import struct
 LOCAL_VARIABLE = "NCCL_DOCTOR_LOCAL"
 # Lists the environment variables that the launcher set, and the user did not.
 DEFAULTS_VARIABLE = "NCCL_DOCTOR_DEFAULTS"
+# A rank sets this to its pid while it is in a world, so that its descendants know whose they are.
+SPAWNER_VARIABLE = "NCCL_DOCTOR_SPAWNER"
 
 JOURNAL, RING, STATUS, HELD, SAVED = ".journal", ".ring", ".status", ".held", ".saved"
 

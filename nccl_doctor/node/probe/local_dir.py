@@ -22,11 +22,14 @@ IDENTITY = (
 )  # fmt: skip
 
 SETTINGS = "settings.json"  # This file is in the same directory as the probe's sitecustomize.
+ORIGINAL = "original"  # In a node's copy of the probe: a link to the directory that it was copied from.
 AGENT_LOCK = "agent.lock"
 
 _ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}  # Otherwise each of the agent's sampling threads would grow its own malloc arena.
 _PR_SET_PTRACER = 0x59616D61
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_HOME = os.path.dirname(_PACKAGE)  # The entry of PYTHONPATH that this process loaded the probe from.
+_COPY = "probe"
 
 
 def make_private_directory(path: str) -> None:
@@ -74,9 +77,9 @@ def node_key() -> str:
 @functools.cache
 def local_directory() -> str:
     """Creates this node's local directory. It is named after the launcher's, whose parent may not exist here."""
-    given = os.environ.get(layout.LOCAL_VARIABLE)
+    given = os.environ.get(layout.LOCAL_VARIABLE, os.path.dirname(_HOME) if _is_copy() else None)
     if given is None:
-        with open(os.path.join(os.path.dirname(_PACKAGE), SETTINGS)) as file:
+        with open(os.path.join(_HOME, SETTINGS)) as file:
             given = str(json.load(file)["local"])
     parent, name = os.path.split(os.path.splitext(given)[0])
     for place in (parent, "/tmp", "/dev/shm"):
@@ -107,23 +110,58 @@ def _move_nccl_log(given: str, path: str | None) -> None:
         os.environ["NCCL_DEBUG_FILE"] = os.path.join(folder.replace("%", "%%"), name)
 
 
+def copy_of_probe(local: str) -> str:
+    """Where the agent puts this node's copy of the probe.
+
+    The name is random, so that another user who recreates a removed local directory cannot put code there.
+    """
+    link = os.path.join(local, _COPY)
+    with contextlib.suppress(FileExistsError):
+        os.symlink(f"{_COPY}-{os.urandom(8).hex()}", link)
+    return os.path.join(local, os.readlink(link))
+
+
+def _is_copy() -> bool:
+    return os.path.basename(_HOME).startswith(f"{_COPY}-")
+
+
+def original_probe() -> str:
+    """The probe's directory in the run directory. This never touches that file system."""
+    return os.readlink(os.path.join(_HOME, ORIGINAL)) if _is_copy() else _HOME
+
+
 def hide_probe_from_children() -> Callable[[], None]:
-    """Removes the probe from PYTHONPATH, and returns a function that restores it.
+    """Replaces the run directory's probe in PYTHONPATH with this node's copy, and returns a function that undoes that.
 
     Otherwise each child Python would load the probe from the run directory, and would hang if that file system hangs.
     """
-    before = os.environ.get("PYTHONPATH", "")
-    kept = [entry for entry in before.split(os.pathsep) if os.path.abspath(entry) != os.path.dirname(_PACKAGE)]
-    after = os.pathsep.join(kept)
+    changes = {layout.SPAWNER_VARIABLE: str(os.getpid())}
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if _HOME in map(os.path.abspath, entries):
+        copy = []
+        with contextlib.suppress(OSError):
+            os.close(_open_directory(local_directory()))
+            copy = [copy_of_probe(local_directory())]
+        kept = (new for old in entries for new in (copy if os.path.abspath(old) == _HOME else [old]))
+        changes["PYTHONPATH"] = os.pathsep.join(kept)
+    before = {name: os.environ.get(name, "") for name in changes}
+    _change_variables(before, changes)
+    return lambda: _change_variables(changes, before)
 
-    def change(old: str, new: str) -> None:
-        if os.environ.get("PYTHONPATH", "") == old != new:
-            os.environ["PYTHONPATH"] = new
-            if not new:
-                del os.environ["PYTHONPATH"]
 
-    change(before, after)
-    return lambda: change(after, before)
+def _change_variables(old: dict[str, str], new: dict[str, str]) -> None:
+    """A variable that the job has changed in the meantime is left alone."""
+    for name, value in new.items():
+        if os.environ.get(name, "") == old[name]:
+            os.environ[name] = value
+            if not value:
+                del os.environ[name]
+
+
+def spawner() -> int:
+    """The pid of the rank that started this process, directly or not, after it had joined a world. Otherwise 0."""
+    pid = os.environ.get(layout.SPAWNER_VARIABLE, "")
+    return int(pid) if pid.isdecimal() and int(pid) != os.getpid() else 0
 
 
 def may_become_rank() -> bool:
@@ -181,7 +219,7 @@ def running_agent(local: str) -> int | None:
 
 def admit_agent(local: str) -> int | None:
     """Makes sure that an agent is running, and allows its py-spy to read this process despite Yama's ptrace policy."""
-    pid = ensure_agent(os.path.dirname(_PACKAGE), local)
+    pid = ensure_agent(original_probe(), local)
     if pid is not None:
         admit(pid)
     return pid

@@ -93,6 +93,7 @@ class Recorder:
             "hello",
             pid=os.getpid(),
             parent=os.getppid(),
+            spawner=local_dir.spawner(),
             main_thread=threading.main_thread().ident,
             cwd=os.getcwd(),
             stdlib=self.paths.stdlib,
@@ -221,12 +222,12 @@ def start() -> Recorder:
 
 
 def start_unless_worker() -> Recorder | None:
-    """Starts recording, unless this process is a rank's child, such as a DataLoader or compile worker.
+    """Starts recording, unless this process descends from a rank, such as a DataLoader or compile worker.
 
-    Such a child is recorded only if it joins a world itself.
+    Such a process is recorded only if it joins a world itself.
     """
     local = glob.escape(local_dir.local_directory())
-    if current is None and glob.glob(os.path.join(local, f"{os.getppid()}-*{layout.RING}")):
+    if current is None and (local_dir.spawner() or glob.glob(os.path.join(local, f"{os.getppid()}-*{layout.RING}"))):
         return None
     return start()
 
