@@ -244,6 +244,31 @@ class StoredGathering(Struct, frozen=True):
     node: int | None = None
 
 
+class StoredRay(Struct, frozen=True, omit_defaults=True):
+    """A process's part in a Ray job. `model.Actor` describes the fields that it shares."""
+
+    role: Literal["driver", "actor", "worker"]
+    kind: str = ""
+    """An actor's class."""
+    name: str = ""
+    id: str = ""
+    called: list[str] = []
+    """The ids of the actors that it has called."""
+    is_threaded: bool = False
+    is_trainer: bool = False
+    is_idle: bool = False
+    method: str = ""
+    counts: dict[str, int] = {}
+    raised: int = 0
+    """The error that `method` raised."""
+    raised_at: float = 0.0
+    out_of_memory: str = ""
+    joined: float = 0.0
+    """When it last called init_process_group."""
+    left: float | None = None
+    """When a driver disconnected from the cluster."""
+
+
 class StoredProcess(Struct, omit_defaults=True):
     pid: int
     parent: int
@@ -285,6 +310,7 @@ class StoredProcess(Struct, omit_defaults=True):
     """The UUIDs and PCI addresses of its GPUs."""
     spawner: int = 0
     """The pid of the rank that started it, directly or not, from inside a world. It is then part of an engine."""
+    ray: StoredRay | None = None
 
 
 class StoredGpu(Struct, frozen=True, omit_defaults=True):

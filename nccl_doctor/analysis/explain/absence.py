@@ -13,7 +13,7 @@ from ..waitgraph.graph import PendingOp, WaitGraph
 from ..waitgraph.stacks import ThreadView, gil_holder, is_idle, place, worker_place
 from ..wording import Wording
 from ..words import Predicate
-from . import advice, history, other_waits
+from . import actors, advice, history, other_waits
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,16 @@ class Absence:
 
     def _fix(self, say: Wording) -> str:
         graph, rank, pending = say.graph, min(self.ranks), self.pending
+        if rank not in graph.processes and any(actors.of(graph, waiter) for waiter in self.waiters):
+            return (
+                "Check that an actor is created and called for each rank. `ray status` shows any that lack resources."
+            )
         if rank not in graph.processes:
             return "Check that the launcher starts as many processes as the world size, and read each one's output."
+        if actors.is_idle(graph, rank):
+            if graph.statuses[rank].handling is not None:
+                return "Fix that exception. Ray keeps the actor alive, and raises it only in a ray.get() of that call."
+            return "Make the method call the same collectives on every actor: look for an early return or a branch."
         if graph.statuses[rank].handling is not None:
             return "Fix that exception, and let a failing rank exit instead of blocking in its clean-up."
         if slow := slow_phase_advice(graph, rank, pending):
@@ -134,6 +142,8 @@ def doing(say: Wording, rank: int) -> Predicate:
         where += f" in {other_waits.thread(process, thread)}"
     if error is not None:
         return words.raised(error, place(error.frames), view.frames, where)
+    if process.actor is not None and process.actor.is_idle:
+        return actors.idle_since(process.actor)
     if holder is not None:
         elsewhere = "" if holder.thread == MAIN_THREAD else " in another thread"
         return words.is_(f"holding the GIL{elsewhere}{words.at(place(holder.frames))}")

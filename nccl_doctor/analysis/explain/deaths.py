@@ -9,6 +9,11 @@ from .. import words
 from ..waitgraph.rank_status import exit_status
 from .machines import oom_kills
 
+RAY_MEMORY = (
+    "Use less host memory on that node, or place fewer actors there. Ray's victim need not be the process that used "
+    "most: that node's raylet.out lists the ten largest."
+)
+
 
 def meaning(error: Failure | None) -> str:
     """A clause, or nothing if the table of known errors lacks the exception."""
@@ -20,6 +25,11 @@ def by_its_node(job: Job, process: Process) -> tuple[str, str] | None:
     """Why a signal killed the process, and what to do, if its node shows that."""
     machine = next((machine for machine in job.machines if machine.host == process.host), Machine(""))
     status = exit_status(process)
+    if process.actor is not None and process.actor.out_of_memory:
+        return (
+            f"on {process.host}, Ray's memory monitor found {process.actor.out_of_memory} of memory in use",
+            RAY_MEMORY,
+        )
     if process.pid in machine.oom_pids or (machine.oom_kills and status == -signal.SIGKILL):
         return f"on {machine.host}, {oom_kills(machine.oom_kills or 1)}", LESS_HOST_MEMORY
     if "/dev/shm" in machine.full and status == -signal.SIGBUS:
@@ -28,6 +38,8 @@ def by_its_node(job: Job, process: Process) -> tuple[str, str] | None:
 
 
 def fix(process: Process, error: Failure | None, *, has_victims: bool) -> str:
+    if error is None and process.actor is not None and exit_status(process) in (0, 1):
+        return "Look for a ray.kill() or exit_actor(), or for a handle of that actor that went out of scope."
     if error is None:
         return _for_exit(exit_status(process), words.host(process))
     if known := known_errors.of_exception(error):

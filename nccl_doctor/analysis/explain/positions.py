@@ -13,7 +13,7 @@ from ..waitgraph.graph import WaitGraph
 from ..waitgraph.rank_status import RankState, exit_status
 from ..waitgraph.stacks import ThreadView, distributed_call, gil_holder, is_in_backward, place
 from ..wording import Wording
-from . import other_waits
+from . import actors, other_waits
 
 Frames = tuple[Frame, ...]
 Part = Literal["culprit", "suspect", "other"]
@@ -62,6 +62,8 @@ def _frames_now(graph: WaitGraph, rank: int) -> Frames:
     if own := _late_side_thread(graph, rank):
         return own
     blocker = next(iter(graph.leading_blockers(rank)), None)
+    if actors.is_idle(graph, rank) and blocker is None and status.error is None and process.ending is None:
+        return status.handling.frames if status.handling else ()
     view = ThreadView(process, blocker.op.call.thread if blocker else 0)
     at_call = blocker.op.call.frames if blocker else ()
     is_finished = status.state is RankState.FINISHED
@@ -126,6 +128,8 @@ def _ended(say: Wording, rank: int, frames: Frames) -> Activity | None:
     process, status = say.graph.processes[rank], say.graph.statuses[rank]
     is_at_exit_call = status.exit is not None and bool(status.exit.path) and not _returned_before(process, status.exit)
     if status.state is RankState.FINISHED:
+        if process.actor is not None and process.actor.is_trainer and process.actor.is_idle:
+            return Activity(actors.TRAINING_RETURNED)
         if process.ending is not None:
             return Activity("finished", frames if is_at_exit_call else ())
         is_exiting = any(event.kind in ("exiting", "finished") for event in process.events)
@@ -138,7 +142,11 @@ def _ended(say: Wording, rank: int, frames: Frames) -> Activity | None:
         return Activity(f"{how} in {inside}" if inside else how, frames)
     if process.ending is None or (status.state is RankState.TERMINATED and ThreadView(process).frames):
         return None
-    text = "ended by the launcher" if process.ending.imposed else words.end_state(exit_status(process))
+    text = words.end_state(exit_status(process))
+    if process.ending.imposed:
+        text = "ended by Ray" if process.actor else "ended by the launcher"
+    elif process.actor is not None and process.actor.out_of_memory:
+        text = "killed by Ray"
     return Activity(f"{text}, last seen at" if frames and not is_at_exit_call else text, frames)
 
 
@@ -149,6 +157,8 @@ def _returned_before(process: Process, exit_call: Event) -> bool:
 
 def _alive(say: Wording, process: Process, frames: Frames) -> Activity:
     view = ThreadView(process)
+    if process.actor is not None and process.actor.is_idle:
+        return Activity("running no method", frames)
     if gil_holder(process) is not None:
         return Activity("holding the GIL", frames)
     if view.is_in_loader:

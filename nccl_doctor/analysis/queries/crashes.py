@@ -98,6 +98,8 @@ def workers_were_dismissed(graph: WaitGraph) -> bool:
 
 def _was_killed(graph: WaitGraph, rank: int) -> bool:
     process, status = graph.processes[rank], graph.statuses[rank]
+    if process.ending is not None and process.ending.imposed:  # The driver has coped with any exception of a method.
+        return True
     if process.ending is None or status.error is not None or status.exit is not None:
         return False
     return exit_status(process) in (-signal.SIGKILL, -signal.SIGTERM, None)

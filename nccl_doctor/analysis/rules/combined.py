@@ -8,6 +8,7 @@ from ..queries.crashes import crashed_ranks
 from ..queries.samples import sampled
 from ..waitgraph.rank_status import RankState
 from ..waitgraph.stacks import ThreadView
+from .actor_not_called import actor_not_called
 from .base import Check, Context
 from .conflict_detection import weakness
 from .deadlock_cycle import deadlock_cycle
@@ -23,6 +24,7 @@ from .rank_died import rank_died
 from .rank_finished_early import rank_finished_early
 from .rank_frozen import rank_frozen
 from .rank_only_collective import rank_only_collective
+from .ray_train_report import ray_train_report
 from .rendezvous_settings import rendezvous_settings
 from .silent_rank import silent_rank
 from .store_key_cycle import store_key_cycle
@@ -49,6 +51,7 @@ def conflicts(ctx: Context) -> list[Detection]:
 
 
 _stalled_gpus = first_of(device_stall, operation_not_started)
+_absent_ranks = first_of(ray_train_report, actor_not_called, missing_rank)
 
 
 def _with_culprits(found: list[Detection]) -> list[Detection]:
@@ -83,9 +86,14 @@ def all_stall_causes(ctx: Context) -> list[Detection]:
     finished = {rank for rank in ctx.graph.statuses if crashed and ctx.graph.state(rank) is RankState.FINISHED}
     found = _dead_or_frozen(ctx) + conflicts(ctx.given(crashed | finished))
     rest = ctx.given(culprits_of(found))
-    found += lock_deadlock(rest) + store_key_cycle(rest) + _stalled_gpus(rest) + missing_rank(rest)
+    found += lock_deadlock(rest) + store_key_cycle(rest) + _stalled_gpus(rest) + _absent_ranks(rest)
     # Once the job has ended, a wait that was too short to report will not get any longer.
     return found if ctx.is_running or any(detection.is_due for detection in found) else []
+
+
+def unless_actors_are_idle(check: Check) -> Check:
+    """Between the calls of their methods, Ray's actors may be idle for any length of time."""
+    return lambda ctx: [] if any(p.actor and p.actor.is_idle for p in ctx.job.processes) else check(ctx)
 
 
 # For logs and dumps.

@@ -60,7 +60,7 @@ LIVE: tuple[Check, ...] = (
     all_called,
     exit_hang,
     waiting_outside_collectives,
-    no_activity,
+    combined.unless_actors_are_idle(no_activity),
 )
 
 # Rules that need no list of operations. Each is tried twice: first for a culprit, and much later for suspects.

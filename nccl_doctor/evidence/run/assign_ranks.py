@@ -1,5 +1,6 @@
 """Finds the worlds of a run, and works out the rank of each process that never called `init_process_group`."""
 
+from . import ray_worlds
 from .worlds import SeenProcess, World, joined_worlds
 
 
@@ -11,7 +12,18 @@ def worlds(everyone: list[SeenProcess]) -> list[World]:
         return _before_any_join(outsiders)
     for world in found:
         _add_absentees(world, outsiders)
+    if any(seen.stored.ray for seen in everyone):
+        _complete_under_ray(found, everyone)
     return found
+
+
+def _complete_under_ray(found: list[World], everyone: list[SeenProcess]) -> None:
+    in_use = {id(s.stored) for world in found if not all(s.is_released for s in world.members) for s in world.members}
+    free = [seen for seen in everyone if id(seen.stored) not in in_use]
+    for world in found:
+        ray_worlds.add_absent_actors(world, free)
+        ray_worlds.add_callers(world, everyone)
+        ray_worlds.note_dismissals(world, everyone)
 
 
 def restarts(found: list[World]) -> list[list[int]]:
@@ -59,7 +71,8 @@ def _add_absentees(world: World, outsiders: list[SeenProcess]) -> None:
     candidates = [seen for seen in outsiders if _is_like(seen, on_host.get(seen.process.host), world)]
     if all(seen.launcher_rank == seen.process.rank for seen in world.members):
         _assign_by_variable(world, candidates)
-    _assign_by_start_order(world, candidates)
+    if not world.first.is_ray_worker:  # Ray hands out its processes in any order.
+        _assign_by_start_order(world, candidates)
 
 
 def _missing_ranks(world: World) -> list[int]:

@@ -25,6 +25,7 @@ from ...model import (
 )
 from ...rundir.schema import Snapshot, StoredCall, StoredFrame, StoredGroup, StoredProcess, StoredSample, StoredStop
 from .. import autograd_thread
+from . import ray_records
 
 
 class Shared:
@@ -49,27 +50,44 @@ def frames_of(stored: list[StoredFrame]) -> list[Frame]:
     ]  # fmt: skip
 
 
-def samples_of(stored: list[StoredSample], frames: list[Frame], calls: int = 0) -> list[Sample]:
+def samples_of(
+    stored: list[StoredSample], frames: list[Frame], calls: int = 0, is_threaded: bool = False
+) -> list[Sample]:
     return [
         Sample(
             s.time,
             s.state,
             s.cpu,
             calls or s.calls,
-            autograd_thread.joined(
+            _arranged(
                 tuple(
                     Stack(tuple(frames[at] for at in t.frames), t.thread, t.holds_gil, t.active, t.may_call, t.label)
                     for t in s.stacks
-                )
+                ),
+                is_threaded,
             ),
         )
         for s in stored
     ]
 
 
+def _arranged(stacks: tuple[Stack, ...], is_threaded: bool) -> tuple[Stack, ...]:
+    """Ray's threads are not autograd's, and matter only while they run the user's code.
+
+    But a threaded actor can begin another method at any time, so in it the thread that waits for calls may make one.
+    """
+    of_ray = [stack for stack in stacks if ray_records.is_rays_thread(stack)]
+    if not of_ray:
+        return autograd_thread.joined(stacks)
+    kept = [replace(stack, may_call=True) if is_threaded else stack for stack in of_ray]
+    kept = [stack for stack in kept if is_threaded or any(frame.origin != "runtime" for frame in stack.frames)]
+    return (*autograd_thread.joined(tuple(stack for stack in stacks if stack not in of_ray)), *kept)
+
+
 def read_processes(snapshot: Snapshot, shared: Shared) -> list[tuple[StoredProcess, Process]]:
     frames = frames_of(snapshot.frames)
-    found = [(stored, _Reader(snapshot.host, frames, stored, shared).process()) for stored in snapshot.processes]
+    processes = (ray_records.with_last_error(ray_records.latest_world(stored)) for stored in snapshot.processes)
+    found = [(stored, _Reader(snapshot.host, frames, stored, shared).process()) for stored in processes]
     for _, process in found:
         process.seen_at = snapshot.taken
     return found
@@ -124,7 +142,8 @@ class _Reader:
                 for e in stored.events
             ],
             ending=None if stored.ended is None else Ending(stored.ended, stored.status),
-            samples=samples_of(stored.samples, self._frames),
+            samples=samples_of(stored.samples, self._frames, is_threaded=bool(stored.ray and stored.ray.is_threaded)),
+            actor=ray_records.actor_of(stored),
             workers=[_Reader(self._host, self._frames, w, self._shared).process() for w in stored.workers],
             quiet=stored.quiet,
             steps=stored.steps,

@@ -44,6 +44,20 @@ class SeenProcess(NamedTuple):
     def joins(self) -> list[Join]:
         return [(group.size, group.generation) for group in self.stored.groups if group.desc == "world"]
 
+    @property
+    def is_driver(self) -> bool:
+        return self.stored.ray is not None and self.stored.ray.role == "driver"
+
+    @property
+    def is_ray_worker(self) -> bool:
+        return self.stored.ray is not None and not self.is_driver
+
+    @property
+    def is_released(self) -> bool:
+        """It is a Ray worker that has left its world, and may be given another."""
+        left = [event.time for event in self.stored.events if event.fact == "leave"]
+        return self.is_ray_worker and bool(left) and all(call.called_at <= left[-1] for call in self.stored.calls[-1:])
+
     def number(self, variable: str) -> int | None:
         value = self.stored.environment.get(variable, "")
         return int(value) if value.isdecimal() else None
@@ -97,6 +111,11 @@ class World:
         return len(self.by_rank) >= self.size
 
     @property
+    def is_starting(self) -> bool:
+        """No member has made a call since init_process_group."""
+        return all(op.call.is_creation for seen in self.members for op in seen.process.ops[-1:])
+
+    @property
     def launched(self) -> int | None:
         """How many ranks the launcher is known to have started.
 
@@ -107,7 +126,7 @@ class World:
     @property
     def tasks(self) -> int | None:
         """How many processes srun or mpirun started, if each is one rank."""
-        if self.first.stored.spawner:
+        if self.first.stored.spawner or self.first.is_ray_worker:
             return None
         for rank, count in (("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")):
             if not self.first.restart and all(seen.number(rank) == seen.process.rank for seen in self.members):
@@ -121,6 +140,34 @@ def joined_worlds(joined: list[SeenProcess]) -> list[World]:
 
     Each restart, each of several commands run in turn, and each helper with its own process group has its own world.
     """
+    found = _grouped([seen for seen in joined if not seen.is_released])
+    released = sorted((seen for seen in joined if seen.is_released), key=lambda seen: -seen.stored.started)
+    past = _grouped([seen for seen in released if not _returns_to(found, seen)])
+    # What is left of a past world, whose other members have moved on, shows nothing.
+    return [world for world in past if world.is_whole or not found] + found
+
+
+def _returns_to(found: list[World], seen: SeenProcess) -> bool:
+    """Adds a Ray worker that has left its world to that world, if other ranks are still in it."""
+    for world in reversed(found):
+        has_room = seen.process.rank not in world.by_rank and seen.process.world_size == world.size
+        is_past = world.is_starting and not World(seen).is_starting
+        if has_room and _port(seen) == _port(world.first) and not is_past:
+            world.add(seen)
+            return True
+    return False
+
+
+def _port(seen: SeenProcess) -> str:
+    return seen.process.address.rpartition(":")[2]
+
+
+def _are_apart_under_ray(one: SeenProcess, other: SeenProcess) -> bool:
+    """All of Ray's workers on a node have one parent and one environment, so only the address tells worlds apart."""
+    return (one.is_ray_worker or other.is_ray_worker) and _port(one) != _port(other)
+
+
+def _grouped(joined: list[SeenProcess]) -> list[World]:
     by_host: dict[str, list[SeenProcess]] = {}
     by_address: dict[str, list[SeenProcess]] = {}
     for seen in sorted(joined, key=lambda seen: (seen.process.host, seen.stored.started)):
@@ -146,6 +193,8 @@ def _fits(partial: World, world: World) -> bool:
     """Whether one host's ranks can be part of a world that has other hosts' ranks."""
     ours, theirs = partial.first, world.first
     if ours.process.host in world.hosts or bool(ours.restart) != bool(theirs.restart) or partial.has_parted_from(world):
+        return False
+    if _are_apart_under_ray(ours, theirs):
         return False
     address = ours.process.address
     same_address, same_step = address == theirs.process.address, ours.step == theirs.step
@@ -206,6 +255,8 @@ def _belongs(seen: SeenProcess, world: World, parent: SeenProcess | None, strict
     first, process = world.first, seen.process
     if first.restart != seen.restart or 1 in (process.world_size, first.process.world_size):
         return False
+    if _are_apart_under_ray(first, seen):
+        return False
     same_address = first.process.address == process.address
     holder = world.by_rank.get(process.rank)
     if first.stored.spawner != seen.stored.spawner and not (same_address and process.address and holder is None):
@@ -218,5 +269,5 @@ def _belongs(seen: SeenProcess, world: World, parent: SeenProcess | None, strict
     if strictly:
         return same_address and overlaps
     # One host can have many names, and a rank with a wrong address is still meant for this world.
-    is_sibling = first.stored.parent == seen.stored.parent and not seen.restart
+    is_sibling = first.stored.parent == seen.stored.parent and not seen.restart and not seen.is_ray_worker
     return first.process.world_size == process.world_size and (overlaps or is_sibling)

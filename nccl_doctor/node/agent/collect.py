@@ -107,6 +107,8 @@ class Collector:
             self.gathered.without_torch = self._find_without_torch(tree, targets)
             targets.update({other.pid: alive.get(other.pid) for other in self.gathered.without_torch})
             targets.update({pid: process for pid, process in alive.items() if pid not in targets})
+        # Whichever process calls the ranks' methods under Ray may be the reason why one of them is idle.
+        targets.update({pid: process for pid, process in alive.items() if process.ray.has_called})
         return targets
 
     def _find_without_torch(self, tree: procs.Tree, known: Collection[int]) -> list[ProcessWithoutTorch]:
@@ -115,7 +117,8 @@ class Collector:
             if pid in known or stat.state == "D" or not procs.is_python(pid):
                 continue
             environment = procs.environment(pid)
-            if is_of_run(pid, environment, self._local):
+            # Ray's own processes and its spare workers have the probe's variables too, and are no ranks.
+            if is_of_run(pid, environment, self._local) and not _is_of_ray(pid):
                 identity = {name: environment[name] for name in IDENTITY if name in environment}
                 found.append(
                     ProcessWithoutTorch(pid, stat.parent, time.monotonic() - stat.age, identity, procs.link(pid, "cwd"))
@@ -127,3 +130,7 @@ def is_of_run(pid: int, environment: dict[str, str], local: str) -> bool:
     """Whether the process belongs to this run, whose local directory has the same stem on every node."""
     theirs = environment.get(layout.LOCAL_VARIABLE, "")
     return PurePath(theirs).stem == PurePath(local).stem and procs.is_on_this_host(pid)
+
+
+def _is_of_ray(pid: int) -> bool:
+    return any(word.startswith("ray::") or "/site-packages/ray/" in word for word in procs.arguments(pid)[:3])

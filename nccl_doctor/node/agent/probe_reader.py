@@ -18,6 +18,7 @@ from ..probe import backends, layout
 from . import procs
 from .exits import ExitWatch
 from .history import RawCall
+from .ray_facts import RayFacts
 from .stream_waits import Joins
 from .watchdog_errors import Stderr
 
@@ -41,6 +42,7 @@ class Probed:
         self.exit = ExitWatch(self.pid, int(self.name.rpartition("-")[2]))
         self._stderr = Stderr(self.pid)
         self.hello: dict[str, Any] = {}
+        self.ray = RayFacts(self.stem, self.pid)
         self.join: dict[str, Any] | None = None
         self.gathering: dict[str, Any] | None = None
         self.groups: dict[int, dict[str, Any]] = {}
@@ -136,7 +138,7 @@ class Probed:
             self.events.append({"fact": "crash", "time": self.exit.ended, "error": len(errors)})
 
     def remove_files(self) -> None:
-        for suffix in (layout.JOURNAL, layout.RING, layout.STATUS, layout.HELD, layout.SAVED):
+        for suffix in (layout.JOURNAL, layout.RING, layout.STATUS, layout.HELD, layout.SAVED, layout.METHODS):
             with contextlib.suppress(OSError):
                 self.stem.with_suffix(suffix).unlink()
 
@@ -220,6 +222,8 @@ class Probed:
             self.hello = entry
         elif fact == "join":
             self.join = entry
+        elif fact == "ray":
+            self.ray.learn(entry)
         elif fact == "version":
             self.version = entry["text"]
         elif fact == "device":

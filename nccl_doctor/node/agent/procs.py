@@ -23,13 +23,14 @@ class ProcStat(NamedTuple):
         return time.clock_gettime(time.CLOCK_BOOTTIME) - self.started / os.sysconf("SC_CLK_TCK")
 
 
-def proc_stat(pid: int, all_threads: bool = False) -> ProcStat | None:
-    """The `stat` line of the process's main thread. With `all_threads`, the CPU time is that of the whole process.
+def proc_stat(pid: int, all_threads: bool = False, task: int = 0) -> ProcStat | None:
+    """The `stat` line of the process's main thread, or of `task`.
 
-    Reading it takes no lock that a stuck process could be holding.
+    With `all_threads`, the CPU time is that of the whole process. Reading it takes no lock that
+    a stuck process could be holding.
     """
     try:
-        fields = read(pid, "stat" if all_threads else f"task/{pid}/stat").rpartition(")")[2].split()
+        fields = read(pid, "stat" if all_threads else f"task/{task or pid}/stat").rpartition(")")[2].split()
         cpu = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
         exit_code = int(fields[49]) if len(fields) > 49 else -1
         return ProcStat(fields[0], int(fields[1]), cpu, int(fields[19]), exit_code)

@@ -46,6 +46,8 @@ class Sampler:
         stat = procs.proc_stat(pid, all_threads=bool(probed and probed.join and "framework" in probed.join))
         if stat is None or stat.state in "ZX":
             return None
+        acting = probed.ray.main_thread() if probed else None
+        stat = (acting and procs.proc_stat(pid, task=acting.task)) or stat
         taken, calls = time.monotonic(), probed.calls if probed else 0
         try:
             stacks = spy.dump(self._spy, pid)
@@ -57,6 +59,8 @@ class Sampler:
             if probed is not None and probed.alive:
                 stacks = _from_status_file(probed) if probed.is_responsive else _from_faulthandler(probed, stat.state)
                 self.problem = str(error) if probed.join and not probed.is_over else self.problem
+        if acting is not None:
+            stacks = [stack._replace(is_main=stack.ident == acting.ident) for stack in stacks]
         return RawSample(taken, stat.state, stat.cpu, calls, stacks)
 
 

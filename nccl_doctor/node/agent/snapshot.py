@@ -102,11 +102,14 @@ class _Builder:
         paths = {c.path for c in calls} | {e.get("path") for e in (*events, *process.groups.values())}
         paths.update(process.loaders, (path for _, _, path in stops))
         errors = {c.handling for c in calls} | {c.failure for c in calls} | {e.get("error") for e in events}
+        ray = process.ray.record(has_ended=not process.alive)
+        errors.add(ray and ray.get("raised"))
         return {
             "pid": process.pid,
             "parent": process.hello["parent"],
             "spawner": process.hello["spawner"],
             "started": process.hello["time"],
+            "ray": ray and {**ray, "joined": join["time"] if join else 0.0},
             "environment": process.hello["environment"],
             "join": join and {name: join[name] for name in _JOIN if name in join},
             "gathering": process.gathering and {name: process.gathering[name] for name in _GATHERING},

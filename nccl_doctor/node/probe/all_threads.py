@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import gc
 import sys
+import threading
 from collections.abc import Callable
 from itertools import chain, compress
 from operator import methodcaller
@@ -16,6 +17,13 @@ from types import FrameType
 from typing import Any
 
 _call = methodcaller("__call__")
+
+acting_main = 0
+"""The thread that is recorded as the main one in a Ray actor. See `ray_methods`."""
+
+
+def main_ident() -> int:
+    return acting_main or threading.main_thread().ident or 0
 
 
 def frames() -> dict[int, FrameType]:

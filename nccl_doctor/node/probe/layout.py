@@ -9,6 +9,7 @@ Each process has these files, which differ only in their suffix:
 - `.status`: JSON, replaced by the probe's thread. It has the Flight Recorder's counters, the process's stacks,
   and what its threads wait for outside torch.distributed.
 - `.held`: faulthandler's dump of all stacks, if py-spy is not permitted and a thread has held the GIL for long.
+- `.methods`: a memory-mapped file, only in a Ray actor. It says which of the actor's methods run and have run.
 - `.saved`: empty. The agent creates it once it has saved the end of this process's program in the run directory.
 
 The probe uses these terms:
@@ -32,8 +33,11 @@ LOCAL_VARIABLE = "NCCL_DOCTOR_LOCAL"
 DEFAULTS_VARIABLE = "NCCL_DOCTOR_DEFAULTS"
 # A rank sets this to its pid while it is in a world, so that its descendants know whose they are.
 SPAWNER_VARIABLE = "NCCL_DOCTOR_SPAWNER"
+# Carries the launcher's variables to the workers of a Ray cluster that was already running.
+RAY_VARIABLE = "NCCL_DOCTOR_RAY"
 
 JOURNAL, RING, STATUS, HELD, SAVED = ".journal", ".ring", ".status", ".held", ".saved"
+METHODS = ".methods"
 
 NCCL_LOG = "nccl.%h.%p.log"  # The file name in the NCCL_DEBUG_FILE that the launcher sets.
 SPY_WORKS = "spy-works"  # The agent creates this file once py-spy has succeeded on a process.
@@ -93,3 +97,9 @@ STATES = ("called", "unknown", "completed", "failed")
 CALLED, RETURNED, COMPLETED, FAILED = range(4)
 WAITS = ("none", "unseen", "polled", "blocked", "asked")
 NOT_WAITED, UNSEEN, POLLED, BLOCKED, ASKED = range(5)
+
+# The words of the `.methods` file: the main thread's ids in Python and in the kernel, how many methods are running, the
+# main thread's latest method, what that raised and when, and then how often each method has begun.
+MAIN_IDENT, MAIN_TASK, RUNNING, METHOD, RAISED, RAISED_AT, COUNTS = range(7)
+METHOD_SLOTS = 256
+METHODS_SIZE = (COUNTS + METHOD_SLOTS) * FIELD.size

@@ -13,7 +13,13 @@ FORKED_AT = "_bootstrap"
 PICKLED = "<dynamic-code>"  # The file name that cloudpickle gives to the functions that it pickles.
 
 _INSTALLED = ("/site-packages/", "/dist-packages/")
-_RUNTIME_PARTS = ("-packages/torch/", "-packages/jax/", "-packages/jaxlib/", "/_nccl_doctor_probe/", "/torchinductor_")
+_RUNTIME_PARTS = (
+    "-packages/torch/", "-packages/jax/", "-packages/jaxlib/", "-packages/ray/", "/_nccl_doctor_probe/",
+    "/torchinductor_",
+)  # fmt: skip
+_RAY_CYTHON = re.compile(
+    r"python/ray/[\w/]+\.px[di]$|python/ray/_raylet\.pyx$"
+)  # Tracebacks name these relative files.
 # The runtime's files whose frames are kept in a call's path. The `frameworks` package uses them to tell which phase of
 # a framework a rank is in.
 TELLING = (
@@ -27,14 +33,14 @@ _TYPED_IN = ("<string>", "<stdin>")
 
 
 def origin(file: str, stdlib: str, runtime_dirs: Sequence[str]) -> str:
-    """RUNTIME is Python, torch, JAX, generated code and the probe. LIBRARY is any other installed package."""
+    """RUNTIME is Python, torch, JAX, Ray, generated code and the probe. LIBRARY is any other installed package."""
     if file in _TYPED_IN:
         return LIBRARY  # `python -c` may hold the user's program, or only multiprocessing's bootstrap.
     if file == PICKLED or file.startswith("<ipython-input-"):
         return USER
     if file.startswith("<") or file.startswith(tuple(runtime_dirs)):
         return RUNTIME
-    if any(part in file for part in _RUNTIME_PARTS) or _GENERATED.search(file):
+    if any(part in file for part in _RUNTIME_PARTS) or _GENERATED.search(file) or _RAY_CYTHON.search(file):
         return RUNTIME
     if any(part in file for part in _INSTALLED) or _SCRIPT.search(file):
         return LIBRARY

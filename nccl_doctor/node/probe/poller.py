@@ -122,6 +122,6 @@ class Poller:
 
 
 def _exception_in_flight() -> list[dict[str, Any]] | None:
-    found: Any = all_threads.exceptions().get(threading.main_thread().ident or 0)
+    found: Any = all_threads.exceptions().get(all_threads.main_ident())
     error = found[1] if isinstance(found, tuple) else found
     return None if error is None else describe_error(error)

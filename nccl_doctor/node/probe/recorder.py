@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import importlib.util
 import os
 import sys
 import threading
@@ -195,11 +196,13 @@ class Recorder:
 
 
 def _main_frame() -> FrameType | None:
-    return all_threads.frames().get(threading.main_thread().ident or 0)
+    return all_threads.frames().get(all_threads.main_ident())
 
 
 def _runtime_dirs() -> list[str]:
-    files = (getattr(sys.modules.get(name), "__file__", None) for name in ("torch", "jax"))
+    files = [getattr(sys.modules.get(name), "__file__", None) for name in ("torch", "jax", "ray")]
+    if "ray" in sys.modules and "torch" not in sys.modules:  # An actor is recorded before it imports torch.
+        files.append(getattr(safely(importlib.util.find_spec, "torch"), "origin", None))
     return [os.path.dirname(file) + os.sep for file in (*files, __file__) if file]
 
 
@@ -212,13 +215,24 @@ def _start_time() -> int:
 current: Recorder | None = None
 # The same as `current`, once that has a ring. The code that runs on every call reads only this.
 active: Recorder | None = None
+_postponed: list[tuple[str, dict[str, object]]] = []
 
 
 def start() -> Recorder:
     global current
     if current is None:
         current = Recorder(local_dir.local_directory())
+        for fact, fields in _postponed:
+            current.journal.write(fact, **fields)
     return current
+
+
+def note_later(fact: str, **fields: object) -> None:
+    """Writes a line of the journal if and when this process is recorded."""
+    if current is None:
+        _postponed.append((fact, fields))
+    else:
+        current.journal.write(fact, **fields)
 
 
 def start_unless_worker() -> Recorder | None:
@@ -236,3 +250,5 @@ def forget() -> None:
     """Called in the child after a fork, since the files belong to the parent."""
     global current, active
     current = active = None
+    all_threads.acting_main = 0
+    _postponed.clear()

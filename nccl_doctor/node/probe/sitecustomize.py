@@ -1,6 +1,6 @@
 """Loads the probe. Python runs this file at start-up, because the launcher puts its directory on PYTHONPATH.
 
-Every Python process of the job runs it, so it does as little as possible until torch or JAX is imported.
+Every Python process of the job runs it, so it does as little as possible until torch, JAX or Ray is imported.
 """
 
 import os
@@ -11,6 +11,11 @@ _TRIGGERS = {
     "torch.distributed.distributed_c10d": "install",
     "torch.distributed.launcher.api": "rendezvous",
     "jax._src.distributed": "jax_world",
+    "ray._private.utils": "ray_env",
+    "ray._private.worker": "ray_processes",
+    "ray._private.function_manager": "ray_processes",
+    "ray.actor": "ray_processes",
+    "ray.train.v2._internal.execution.worker_group.thread_runner": "ray_processes",
 }
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
@@ -99,7 +104,8 @@ def _run_shadowed() -> None:
     from importlib.machinery import PathFinder
 
     # Remove the probe's directory from sys.path, so that the job sees the path it would have had without the probe.
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+    # `ray_env` explains the other entry.
+    sys.path[:] = [it for it in sys.path if os.path.abspath(it) != _HERE and os.path.basename(it) != "$PYTHONPATH"]
     spec = PathFinder.find_spec("sitecustomize", sys.path)
     if spec is not None and spec.loader is not None:
         _load("sitecustomize", spec)

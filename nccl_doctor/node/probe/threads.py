@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from . import layout
+from . import all_threads, layout
 from . import recorder as probe
 from .guard import safely, step_aside, wrap
 
@@ -64,8 +64,8 @@ def _wait_in(frame: FrameType, frames: dict[int, FrameType]) -> dict[str, Any] |
     if file == threading.__file__ and function == "join":
         target = _id(frame.f_locals["self"].ident)
         return {"kind": "thread", "target": target, "timed": frame.f_locals["timeout"] is not None}
-    if file == threading.__file__ and function == "_shutdown" and frame is frames.get(_main_ident()):
-        others = (thread for thread in _all() if not thread.daemon and thread.ident != _main_ident())
+    if file == threading.__file__ and function == "_shutdown" and frame is frames.get(all_threads.main_ident()):
+        others = (thread for thread in _all() if not thread.daemon and thread.ident != all_threads.main_ident())
         return {"kind": "thread", "target": next(others).ident}
     if file.endswith(_FUTURE) and function in ("result", "exception"):
         timed = frame.f_locals["timeout"] is not None
@@ -96,9 +96,5 @@ def _all() -> list[threading.Thread]:
     return list(threading._active.copy().values())  # type: ignore[attr-defined]
 
 
-def _main_ident() -> int:
-    return threading.main_thread().ident or 0
-
-
 def _id(ident: int) -> int:
-    return layout.MAIN_THREAD if ident == _main_ident() else ident
+    return layout.MAIN_THREAD if ident == all_threads.main_ident() else ident
