@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from ..evidence.bundles import Held
 from ..evidence.files.walk import Found
+from ..model.actors import Actor
 from ..model.rebuild import Rebuilder
 
 # The model's fields that name a host, and those that can hold any text from the job. Other fields hold only fixed words
@@ -19,7 +20,7 @@ from ..model.rebuild import Rebuilder
 _HOST_FIELDS = {"host", "peer", "hosts", "unanswering", "nameless", "address"}
 _CODE_FIELDS = {"file", "source", "sources", "loop", "branches"}
 _OTHER_FIELDS = _CODE_FIELDS | {"unheard", "message", "text", "notes", "error", "logs", ""}
-_OTHER_FIELDS |= {"what", "locks", "label", "store_keys"}
+_OTHER_FIELDS |= {"what", "locks", "label", "store_keys", "unjoined"}
 _TEXT_FIELDS = _HOST_FIELDS | _OTHER_FIELDS
 _HOME = re.compile(r"/(?:home\d*|homes|[Uu]sers?|u|scratch\d*)/(?:users/)?(?:[a-z]/)?([A-Za-z_][\w.-]*)")
 _HOST_IN_LOG = re.compile(r"([A-Za-z][\w.-]*):\d+:\d+ \[|\bhost\s+: ([A-Za-z][\w.-]*)")
@@ -76,6 +77,8 @@ class Aliases:
         return changed
 
     def _change(self, value: Any, field: str) -> Any:
+        if isinstance(value, Actor):  # Other fields that are called `name` hold only fixed words.
+            return replace(value, name=self._change(value.name, "label"))
         return self._pattern.sub(self._alias, value) if isinstance(value, str) and field in _TEXT_FIELDS else value
 
     def _alias(self, found: re.Match[str]) -> str:

@@ -23,6 +23,7 @@ MISSING_RANKS_TIMEOUT = 3.0  # Training has begun, and some ranks are still not 
 _EXPORT = "Give srun --export=ALL, or add PYTHONPATH to its list."
 _KEEP = "Extend the variable instead: PYTHONPATH=yours:$PYTHONPATH."
 _OWN_NODE = "or start nccl-doctor on each node: `srun nccl-doctor run -- COMMAND`"
+_FOR_RAY = "Ray's workers must see {run} at that path, and run as your user: give --run-dir on a shared file system."
 
 # The message for each reason that `node.agent.unprobed` can give.
 _REASONS = {
@@ -112,7 +113,11 @@ class ProbeCoverage:
                 f"the probe has not reached it. Check {causes}. `nccl-doctor check` tests this."
             )
         elif now - self._placed_at > JOIN_TIMEOUT:
-            self._warn(f"no process has joined a process group in {JOIN_TIMEOUT:.0f} s, so no rank is watched.")
+            said = f"no process has joined a process group in {JOIN_TIMEOUT:.0f} s, so no rank is watched."
+            self._warn(f"{said} {self._for_ray(beats)}".rstrip())
+
+    def _for_ray(self, beats: list[Heartbeat]) -> str:
+        return _FOR_RAY.format(run=self._run.path) if any(beat.uses_ray for beat in beats) else ""
 
     def _remedy(self) -> str:
         return f"give --run-dir on a shared file system, {_OWN_NODE}"
@@ -121,6 +126,8 @@ class ProbeCoverage:
         ranks = {rank for beat in beats for rank in beat.members}
         hosts = name_hosts(beat.host for beat in beats if beat.ranks)
         seen = f"only {name_ranks(ranks)} of {max(beat.size for beat in beats)}, on {hosts}, can be seen"
+        if remedy := self._for_ray(beats):
+            return f"{seen}, and the rest are not watched. {remedy}"
         if self._peer:
             return (
                 f"{seen}: {shown(self._run.path)} is not shared with the other nodes. Each node will report what it "

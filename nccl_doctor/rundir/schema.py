@@ -91,6 +91,7 @@ class Heartbeat(Struct, frozen=True):
     slurm_node: str = ""
     reading: float = 0.0
     """After a rank's death: for how many more seconds it is worth waiting for the agent's reading of its node."""
+    uses_ray: bool = False
 
 
 # The types below make up a snapshot, which later releases must be able to read. A new field needs a default and a new

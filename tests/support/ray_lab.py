@@ -14,9 +14,9 @@ from tests.support.harness import LIMIT, SCENARIOS, Run, wait_for
 
 ADDRESSES = {"head": "10.78.0.1", "other": "10.78.0.2"}
 MEMORY = 64 << 20  # In kB. Ray's memory monitor reads a /proc/meminfo that the tests write.
-_AGENTS_PORTS = ("runtime-env-agent", "metrics-export", "dashboard-agent-grpc", "dashboard-agent-listen")
 
 # Runs as pid 1 of a node, whose death ends every process there.
+# A raylet dies if its dashboard agent takes over 15 s to name its ports, as on a busy machine. So this says "none".
 _BOOT = """
 set -e
 hostname "$1"
@@ -28,7 +28,16 @@ mount --bind "$2/nsswitch.conf" /etc/nsswitch.conf
 mount --bind "$2/$1.meminfo" /proc/meminfo
 ip link set lo up
 touch "$2/$1.ready"
-while :; do sleep infinity & wait; done
+while sleep 2; do
+    pgrep -a -x raylet | while read -r command; do
+        [[ $command =~ --session_dir=([^ ]+) ]] && session=${BASH_REMATCH[1]} || continue
+        [[ $command =~ --node_id=([^ ]+) ]] || continue
+        for name in metrics_agent_port metrics_export_port dashboard_agent_listen_port; do
+            file=$session/${name}_${BASH_REMATCH[1]}
+            [[ -e $file ]] || { printf -- -1 >/run/port && mv /run/port "$file"; } || :
+        done
+    done
+done
 """
 # `ray start` refuses a second node while Ray is kept to one. It is allowed here alone, and is told its address.
 _START = """
@@ -54,6 +63,8 @@ class RayLab:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_AUTH_MODE": "disabled",
+            "RAY_worker_niceness": "0",  # On a busy machine, workers would otherwise hardly run.
+            "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(LIMIT),
             "RAY_raylet_start_wait_time_s": str(LIMIT),
             "RAY_agent_register_timeout_ms": str(LIMIT * 1000),
             "RAY_worker_register_timeout_seconds": str(LIMIT),
@@ -81,24 +92,14 @@ class RayLab:
 
     def on(self, host, directory="/"):
         """The prefix that runs a command on a node."""
-        return [
-            "nsenter",
-            "--target",
-            str(self._pids[host]),
-            "--net",
-            "--uts",
-            "--mount",
-            "--ipc",
-            "--pid",
-            f"--wdns={directory}",
-        ]
+        spaces = ["--net", "--uts", "--mount", "--ipc", "--pid"]
+        return ["nsenter", "--target", str(self._pids[host]), *spaces, f"--wdns={directory}"]
 
     def output(self, host, *command, env=None):
         environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", **self.environment, **(env or {})}
         with open(self.dir / "output", "w+") as file:  # Ray's daemons would keep a pipe open.
-            done = subprocess.run(
-                [*self.on(host), *command], env=environment, stdout=file, stderr=file, timeout=2 * LIMIT
-            )
+            options = {"stdout": file, "stderr": file, "timeout": 2 * LIMIT, "start_new_session": True}
+            done = subprocess.run([*self.on(host), *command], env=environment, **options)
             file.seek(0)
             text = file.read()
         assert done.returncode == 0, text
@@ -110,10 +111,14 @@ class RayLab:
         for host, address in ADDRESSES.items():
             options = [f"--node-ip-address={address}", "--num-cpus=2", "--object-store-memory=100000000"]
             options += ["--disable-usage-stats", f'--resources={{"{host}": 100}}']
-            # Without these, the raylet gives its agents only 15 s to say which ports they have chosen.
-            options += [f"--{name}-port={port}" for port, name in enumerate(_AGENTS_PORTS, 7001)]
+            options += ["--runtime-env-agent-port=7001"]
             env = {"PYTHONPATH": str(self.dir / "of-cluster"), "RAY_enable_worker_prestart": "0"}
             self.output(host, sys.executable, "-c", _START, address, "start", *roles[host], *options, env=env)
+
+    def actors(self, kind):
+        """The processes of this class's actors, on both nodes."""
+        listed = (self.output(host, "ps", "-eo", "args=") for host in ADDRESSES)
+        return [line for text in listed for line in text.splitlines() if line.startswith(f"ray::{kind}")]
 
     def use_memory(self, host, share):
         free = int(MEMORY * (1 - share))

@@ -48,10 +48,7 @@ def _is_uncalled(graph: WaitGraph, absence: Absence) -> bool:
     if absence.ranks.isdisjoint(graph.processes):
         return absence.before_init and len(waiter.unjoined) >= len(absence.ranks)
     return all(
-        (actor := actors.of(graph, rank))
-        and actor.is_idle
-        and graph.statuses[rank].handling is None
-        and not actors.has_returned(actor, waiter)
+        (actor := actors.of(graph, rank)) and actor.is_idle and not actors.has_returned(actor, waiter)
         for rank in absence.ranks
     )
 

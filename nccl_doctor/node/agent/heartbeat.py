@@ -23,6 +23,7 @@ def summary(processes: Collection[Probed]) -> dict[str, Any]:
         "ranks": len(ranks),
         "alive": len(alive),
         "probed": len(processes),
+        "uses_ray": any(process.ray.facts for process in processes),
         "members": [p.join["rank"] for p in alive if p.join and p.join["rank"] >= 0 and not p.is_over],
         "pids": [process.pid for process in alive if not process.is_over],
         "size": max((p.join["size"] for p in alive if p.join), default=0),

@@ -286,13 +286,15 @@ class Agent:
     def _end_ranks(self) -> None:
         """Ends the job's processes on this node, since a launcher on another node may fail to.
 
-        Only processes that have written probe files for this run are signalled.
+        Only processes that have written probe files for this run are signalled. A Ray worker that is no rank is left to
+        Ray, which ends it with the driver unless it is a detached actor, and other jobs may be using such an actor.
         """
+        ours = [process for process in self._processes.values() if process.join or not process.ray.is_worker]
         for seconds, number in ENDING:
             until = time.monotonic() + seconds
-            while time.monotonic() < until and any(process.alive for process in self._processes.values()):
+            while time.monotonic() < until and any(process.alive for process in ours):
                 self._pause(TICK)
-            for process in self._processes.values():
+            for process in ours:
                 process.exit.signal(number)
 
     def _log_fault(self) -> None:

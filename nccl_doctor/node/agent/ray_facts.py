@@ -43,6 +43,10 @@ class RayFacts:
             self.facts.update(entry)
 
     @property
+    def is_worker(self) -> bool:
+        return self.facts.get("role") in ("actor", "worker")
+
+    @property
     def has_called(self) -> bool:
         return bool(self._called)
 

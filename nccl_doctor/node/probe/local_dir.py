@@ -142,11 +142,19 @@ def hide_probe_from_children() -> Callable[[], None]:
         with contextlib.suppress(OSError):
             os.close(_open_directory(local_directory()))
             copy = [copy_of_probe(local_directory())]
+            _import_from(copy[0])
         kept = (new for old in entries for new in (copy if os.path.abspath(old) == _HOME else [old]))
         changes["PYTHONPATH"] = os.pathsep.join(kept)
     before = {name: os.environ.get(name, "") for name in changes}
     _change_variables(before, changes)
     return lambda: _change_variables(changes, before)
+
+
+def _import_from(copy: str) -> None:
+    """If the rank imports Ray or JAX from now on, the probe's modules for them come from the copy too."""
+    path, folder = sys.modules[__package__].__path__, os.path.join(copy, os.path.basename(_PACKAGE), "probe")
+    if folder not in path:
+        path.insert(0, folder)
 
 
 def _change_variables(old: dict[str, str], new: dict[str, str]) -> None:
