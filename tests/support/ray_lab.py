@@ -16,7 +16,8 @@ ADDRESSES = {"head": "10.78.0.1", "other": "10.78.0.2"}
 MEMORY = 64 << 20  # In kB. Ray's memory monitor reads a /proc/meminfo that the tests write.
 
 # Runs as pid 1 of a node, whose death ends every process there.
-# A raylet dies if its dashboard agent takes over 15 s to name its ports, as on a busy machine. So this says "none".
+# A raylet dies if its agents take over 15 s to name their ports, as on a busy machine. So after 8 s this names an unused
+# port for them. Only a runtime_env needs one of them, and the cluster gives that agent its port in advance.
 _BOOT = """
 set -e
 hostname "$1"
@@ -29,12 +30,12 @@ mount --bind "$2/$1.meminfo" /proc/meminfo
 ip link set lo up
 touch "$2/$1.ready"
 while sleep 2; do
-    pgrep -a -x raylet | while read -r command; do
-        [[ $command =~ --session_dir=([^ ]+) ]] && session=${BASH_REMATCH[1]} || continue
+    ps -C raylet -o etimes=,args= -ww | while read -r age command; do
+        ((age > 8)) && [[ $command =~ --session_dir=([^ ]+) ]] && session=${BASH_REMATCH[1]} || continue
         [[ $command =~ --node_id=([^ ]+) ]] || continue
-        for name in metrics_agent_port metrics_export_port dashboard_agent_listen_port; do
-            file=$session/${name}_${BASH_REMATCH[1]}
-            [[ -e $file ]] || { printf -- -1 >/run/port && mv /run/port "$file"; } || :
+        for name in metrics_agent metrics_export dashboard_agent_listen runtime_env_agent; do
+            file=$session/${name}_port_${BASH_REMATCH[1]}
+            [[ -e $file ]] || { printf 7002 >/run/port && mv /run/port "$file"; } || :
         done
     done
 done

@@ -27,7 +27,7 @@ def by_its_node(job: Job, process: Process) -> tuple[str, str] | None:
     status = exit_status(process)
     if process.actor is not None and process.actor.out_of_memory:
         return (
-            f"on {process.host}, Ray's memory monitor found {process.actor.out_of_memory} of memory in use",
+            f"on {process.host}, Ray's memory monitor found {process.actor.out_of_memory} in use",
             RAY_MEMORY,
         )
     if process.pid in machine.oom_pids or (machine.oom_kills and status == -signal.SIGKILL):

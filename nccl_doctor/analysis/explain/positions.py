@@ -159,6 +159,8 @@ def _alive(say: Wording, process: Process, frames: Frames) -> Activity:
     view = ThreadView(process)
     if process.actor is not None and process.actor.is_idle:
         return Activity("running no method", frames)
+    if view.train_barrier:
+        return Activity(f"in {view.train_barrier}", frames)
     if gil_holder(process) is not None:
         return Activity("holding the GIL", frames)
     if view.is_in_loader:

@@ -78,19 +78,15 @@ class NotCalled:
         return Text(
             "Start-up is stuck" if absence.before_init else "Stall",
             f"{say.who_verb(absence.ranks, 'is', 'are')} running no method, while others wait in {operation}",
-            words.sentences(waited, *self._calls(say)[: words.MAX_LISTED], actors.caller_is(self.waiter.caller)),
+            words.sentences(waited, self._calls(say), actors.caller_is(self.waiter.caller)),
             f"Call {self.waiter.method}.remote() on every actor of the group first, and then wait for all of them in "
             "one ray.get(). If the call was made, look at what its arguments wait for.",
         )
 
-    def _calls(self, say: Wording) -> list[str]:
-        method, known = self.waiter.method, {rank: actors.of(say.graph, rank) for rank in self.absence.ranks}
-        if not any(known.values()):
-            return [f"these actors are idle and have joined no world: {words.listed(self.waiter.unjoined, ', ')}"]
-        theirs = self.waiter.calls_of(method)
-        return [
-            f"actor {actor.name} has begun {words.count(actor.calls_of(method), 'call')} of {method}(), "
-            f"and actor {self.waiter.name} {theirs}"
-            for _, actor in sorted(known.items())
-            if actor is not None
-        ]
+    def _calls(self, say: Wording) -> str:
+        method = self.waiter.method
+        known = [actor for rank in sorted(self.absence.ranks) if (actor := actors.of(say.graph, rank))]
+        if not known:
+            return f"these actors are idle and have joined no world: {words.listed(self.waiter.unjoined, ', ')}"
+        counts = (f"{actor.calls_of(method)} on actor {actor.name}" for actor in (self.waiter, *known))
+        return f"calls of {method}() so far: {words.listed(counts, ', ')}"

@@ -10,13 +10,6 @@ from ..waitgraph.stacks import ThreadView, place
 from ..wording import Wording
 from .base import Context, rule
 
-# The functions of Ray Train that return only once every worker has called them.
-_BARRIERS = {
-    "_sync_checkpoint_dir_name_across_ranks": "ray.train.report",
-    "barrier": "ray.train.collective.barrier",
-    "broadcast_from_rank_zero": "ray.train.collective.broadcast_from_rank_zero",
-}
-
 
 @rule("ray-train-report")
 def ray_train_report(ctx: Context) -> list[Detection]:
@@ -39,7 +32,11 @@ def ray_train_report(ctx: Context) -> list[Detection]:
     Fix: call `ray.train.report` equally often on every worker.
     """
     graph = ctx.graph
-    inside = {rank: name for rank in graph.ranks_in(RankState.ALIVE) if (name := _barrier_of(graph, rank))}
+    inside = {
+        rank: name
+        for rank in graph.ranks_in(RankState.ALIVE)
+        if (name := ThreadView(graph.processes[rank]).train_barrier)
+    }
     others = graph.processes.keys() - inside.keys()
     states = {graph.state(rank) for rank in others}
     if not inside or not others or graph.job.hidden or not states <= {RankState.ALIVE, RankState.FINISHED}:
@@ -61,14 +58,6 @@ def ray_train_report(ctx: Context) -> list[Detection]:
             fact, "collective-mismatch", "likely", culprits=culprits, suspects=suspects, cause="code", stall=stall
         )
     ]
-
-
-def _barrier_of(graph: WaitGraph, rank: int) -> str:
-    view = ThreadView(graph.processes[rank])
-    if not view.is_still or not any(frame.function == "get_objects" for frame in view.frames[:2]):
-        return ""
-    of_train = (frame.function for frame in view.frames if "/ray/train/" in frame.file)
-    return _BARRIERS.get(next(of_train, ""), "")
 
 
 def _of_free(ctx: Context, free: set[int], inside: set[int]) -> set[int]:
@@ -105,7 +94,7 @@ class InReport:
 
     def describe(self, say: Wording) -> Text:
         graph, waits = say.graph, f"{say.who_verb(self.ranks, 'waits', 'wait')} in {self.function}"
-        barrier = f"{self.function} returns only once every worker has called it"
+        barrier = "that call returns only once every worker has made it"
         fix = f"Call {self.function} equally often on every worker, and in the same order as the collectives."
         if self.free:
             doing = say.clauses({rank: absence.doing(say, rank) for rank in self.free})[: words.MAX_LISTED]

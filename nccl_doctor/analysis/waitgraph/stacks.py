@@ -18,6 +18,12 @@ _HOST_SOURCE = re.compile(r"\bsleep\(|\binput\(|\bopen\(|\.acquire\(")
 _STORE_WAIT = re.compile(r"store\.(wait|get)\(")
 _GENERATED = re.compile(frameworks.GENERATED)
 _THREADING = re.compile(r"/(threading|queue|concurrent/futures/(thread|_base))\.py$")
+# The functions of Ray Train that return only once every worker has called them.
+_TRAIN_BARRIERS = {
+    "_sync_checkpoint_dir_name_across_ranks": "ray.train.report",
+    "barrier": "ray.train.collective.barrier",
+    "broadcast_from_rank_zero": "ray.train.collective.broadcast_from_rank_zero",
+}
 _BUSY = 0.1  # A thread that uses more than this share of one core is busy.
 
 
@@ -155,6 +161,14 @@ class ThreadView:
     def synchronises_device(self) -> bool:
         """The thread stays in a call that waits for all streams, such as `torch.cuda.synchronize()`."""
         return self.is_still and any(_DEVICE_SYNC.search(frame.source) for frame in self.frames[:2])
+
+    @property
+    def train_barrier(self) -> str:
+        """The function of Ray Train in which the thread stays waiting for the other workers, if any."""
+        if not self.is_still or not any(frame.function == "get_objects" for frame in self.frames[:2]):
+            return ""
+        of_train = (frame.function for frame in self.frames if "/ray/train/" in frame.file)
+        return _TRAIN_BARRIERS.get(next(of_train, ""), "")
 
     @property
     def waits_on_store(self) -> bool:

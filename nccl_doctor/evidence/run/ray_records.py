@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from ...model import Stack
+from ...model import MAIN_THREAD, Stack
 from ...model.actors import Actor
-from ...rundir.schema import StoredEvent, StoredProcess
+from ...rundir.schema import StoredEvent, StoredProcess, StoredSample, StoredStack
 
 
 def latest_world(stored: StoredProcess) -> StoredProcess:
@@ -32,6 +32,11 @@ def with_last_error(stored: StoredProcess) -> StoredProcess:
     ray = stored.ray
     if ray is None or not ray.raised or not ray.is_idle or ray.raised not in stored.errors:
         return stored
+    error = stored.errors[ray.raised][0]
+    if error.type == "SystemExit":  # Ray's handler of SIGTERM raises this, which shows where the method had got to.
+        calls = max((call.index for call in stored.calls), default=0)
+        last_seen = StoredSample(ray.raised_at, "S", 0.0, calls, [StoredStack(MAIN_THREAD, error.frames)])
+        return replace(stored, ray=replace(ray, is_idle=False), samples=[last_seen])
     event = StoredEvent("handling" if stored.ended is None else "crash", ray.raised_at, ray.raised)
     return replace(stored, events=[*stored.events, event])
 

@@ -286,10 +286,10 @@ class Agent:
     def _end_ranks(self) -> None:
         """Ends the job's processes on this node, since a launcher on another node may fail to.
 
-        Only processes that have written probe files for this run are signalled. A Ray worker that is no rank is left to
-        Ray, which ends it with the driver unless it is a detached actor, and other jobs may be using such an actor.
+        Only processes that have written probe files for this run are signalled. Under Ray, only the ranks are. The
+        launcher ends the driver, and Ray then ends the rest, except for detached actors, which other jobs may be using.
         """
-        ours = [process for process in self._processes.values() if process.join or not process.ray.is_worker]
+        ours = [process for process in self._processes.values() if process.join or not process.ray.facts]
         for seconds, number in ENDING:
             until = time.monotonic() + seconds
             while time.monotonic() < until and any(process.alive for process in ours):

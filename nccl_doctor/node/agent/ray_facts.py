@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from ..probe import layout
 
 LOG_TAIL = 1 << 20
-_KILLED = re.compile(r"Killing \d+ worker\(s\), kill details: (.*)")
-_USAGE = re.compile(r"([\d.]+GB / [\d.]+GB)")
+_KILLING = "worker(s), kill details:"
+_USAGE = re.compile(r"([\d.]+)GB (?:used )?/ ([\d.]+)GB")
 _STORED = ("role", "kind", "name", "id", "is_threaded", "is_trainer", "left")
 
 
@@ -41,10 +41,6 @@ class RayFacts:
             self.facts.update(entry, left=entry["time"] if entry["has_left"] else None)
         else:
             self.facts.update(entry)
-
-    @property
-    def is_worker(self) -> bool:
-        return self.facts.get("role") in ("actor", "worker")
 
     @property
     def has_called(self) -> bool:
@@ -82,10 +78,10 @@ class RayFacts:
 
 def killed_for_memory(logs: str, pid: int) -> str:
     """If the raylet's memory monitor killed this process: how much of the node's memory was in use."""
-    for details in _KILLED.findall(_tail(os.path.join(logs, "raylet.out"))):
-        if re.search(rf"\bpid={pid}\b", details.partition("Top 10 memory users")[0]):
-            usage = _USAGE.search(details)
-            return usage[1] if usage else "too much"
+    for details in _tail(os.path.join(logs, "raylet.out")).split(_KILLING)[1:]:
+        if re.search(rf"^Selected to kill: .*\bpid={pid}\b", details, re.MULTILINE):
+            usage = _USAGE.search(details.partition("\n")[0])
+            return f"{usage[1]} of {usage[2]} GB" if usage else "too much"
     return ""
 
 

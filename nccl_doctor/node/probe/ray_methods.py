@@ -62,7 +62,7 @@ class Methods:
             self._running[thread] -= 1
             if not self._running[thread]:
                 del self._running[thread]
-            if thread is self._main and isinstance(error, Exception):
+            if thread is self._main and isinstance(error, (Exception, SystemExit)):
                 self._words[layout.RAISED_AT] = time.monotonic_ns()
                 self._words[layout.RAISED] = self.recorder.number_error(error)
 

@@ -12,6 +12,7 @@ from .guard import Arguments, around, safely, step_aside, wrap
 MAX_CALLED = 20_000
 
 _called: set[object] = set()
+_is_actor = False
 
 
 def install(module: Any) -> None:
@@ -51,8 +52,11 @@ def _disconnect(_: Arguments) -> None:
 
 
 def _load_actor_class(arguments: Arguments) -> None:
-    name = arguments["actor_creation_function_descriptor"].class_name.rpartition(".")[2]
-    _note(role="actor", kind=name)
+    """An actor loads its own class first. Any process also loads the class of each handle that it is given."""
+    global _is_actor
+    if not _is_actor and not sys.modules["ray._private.worker"].global_worker.actor_id.is_nil():
+        _is_actor = True
+        _note(role="actor", kind=arguments["actor_creation_function_descriptor"].class_name.rpartition(".")[2])
 
 
 def _method_call(original: Any) -> Any:

@@ -139,3 +139,5 @@ def test_an_actor_that_ray_killed_for_memory(cluster, drive):
     assert gist(run) == ("rank-died", [1], [])
     assert "(actor worker1, node other" in run.verdict["summary"]
     assert "killed by Ray, because the node ran low on memory" in run.verdict["summary"]
+    assert "63.36 of 64.00 GB" in run.verdict["why"]
+    assert position(run.verdict, 1)["source"] == "time.sleep(3600)"
