@@ -1,6 +1,6 @@
 """Under Ray Train, rank 0 alone reduces a metric. Start it with `python`.
 
-With --report, rank 0 alone calls ray.train.report instead. With --raise, rank 1 raises an exception.
+With --report, rank 0 alone calls ray.train.report instead. With --raise or --return, rank 1 leaves the loop early.
 
 needs: ray
 """
@@ -22,6 +22,8 @@ def train(config):
         loss.backward()
         if step == 2 and config["fault"] == "--raise" and rank == 1:
             raise ValueError("bad batch")
+        if step == 2 and config["fault"] == "--return" and rank == 1:
+            return
         if step == 2 and not config["fault"] and rank == 0:
             dist.all_reduce(loss.detach())
         dist.barrier()

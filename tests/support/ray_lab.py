@@ -16,8 +16,8 @@ ADDRESSES = {"head": "10.78.0.1", "other": "10.78.0.2"}
 MEMORY = 64 << 20  # In kB. Ray's memory monitor reads a /proc/meminfo that the tests write.
 
 # Runs as pid 1 of a node, whose death ends every process there.
-# A raylet dies if its agents take over 15 s to name their ports, as on a busy machine. So after 8 s this names an unused
-# port for them. Only a runtime_env needs one of them, and the cluster gives that agent its port in advance.
+# A raylet dies if its agents take over 15 s to name their ports, as on a busy machine. So after 8 s this names an
+# unused port for them. Only a runtime_env needs an agent, and the cluster gives that agent its port in advance.
 _BOOT = """
 set -e
 hostname "$1"

@@ -4,10 +4,22 @@ from msgspec.structs import replace
 
 from ...model import MAIN_THREAD, Stack
 from ...model.actors import Actor
+from ...node.probe.layout import TRAINING
 from ...rundir.schema import StoredEvent, StoredProcess, StoredSample, StoredStack
 
 
-def latest_world(stored: StoredProcess) -> StoredProcess:
+def as_rank(stored: StoredProcess) -> StoredProcess:
+    return stored if stored.ray is None else _with_last_error(_without_clean_up(_latest_world(stored)))
+
+
+def _without_clean_up(stored: StoredProcess) -> StoredProcess:
+    """After a failure, Ray Train destroys the world under training functions that still run. They have not finished."""
+    if stored.ray is None or stored.ray.is_idle or stored.ray.method != TRAINING:
+        return stored
+    return replace(stored, events=[event for event in stored.events if event.fact != "leave"])
+
+
+def _latest_world(stored: StoredProcess) -> StoredProcess:
     """Leaves out the worlds before the last. A Ray worker may have had other peers and another rank in each."""
     worlds = [group.number for group in stored.groups if group.desc == "world"]
     if stored.ray is None or len(worlds) < 2:
@@ -27,7 +39,7 @@ def latest_world(stored: StoredProcess) -> StoredProcess:
     )
 
 
-def with_last_error(stored: StoredProcess) -> StoredProcess:
+def _with_last_error(stored: StoredProcess) -> StoredProcess:
     """An actor survives an exception in a method. But if it never ran another, that exception was its end."""
     ray = stored.ray
     if ray is None or not ray.raised or not ray.is_idle or ray.raised not in stored.errors:

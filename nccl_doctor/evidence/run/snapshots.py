@@ -86,7 +86,7 @@ def _arranged(stacks: tuple[Stack, ...], is_threaded: bool) -> tuple[Stack, ...]
 
 def read_processes(snapshot: Snapshot, shared: Shared) -> list[tuple[StoredProcess, Process]]:
     frames = frames_of(snapshot.frames)
-    processes = (ray_records.with_last_error(ray_records.latest_world(stored)) for stored in snapshot.processes)
+    processes = map(ray_records.as_rank, snapshot.processes)
     found = [(stored, _Reader(snapshot.host, frames, stored, shared).process()) for stored in processes]
     for _, process in found:
         process.seen_at = snapshot.taken

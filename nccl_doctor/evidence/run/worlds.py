@@ -7,7 +7,7 @@ groups are then matched by their ranks, rendezvous address and Slurm step.
 from collections import Counter
 from typing import NamedTuple
 
-from ...model import Process
+from ...model import Process, State, Wait
 from ...node.probe.local_dir import RANK_VARIABLES
 from ...rundir.schema import StoredProcess
 
@@ -116,6 +116,11 @@ class World:
         return all(op.call.is_creation for seen in self.members for op in seen.process.ops[-1:])
 
     @property
+    def is_resting(self) -> bool:
+        """All members are living Ray actors that are running no method."""
+        return all(s.process.actor and s.process.actor.is_idle and s.stored.ended is None for s in self.members)
+
+    @property
     def launched(self) -> int | None:
         """How many ranks the launcher is known to have started.
 
@@ -144,7 +149,8 @@ def joined_worlds(joined: list[SeenProcess]) -> list[World]:
     released = sorted((seen for seen in joined if seen.is_released), key=lambda seen: -seen.stored.started)
     past = _grouped([seen for seen in released if not _returns_to(found, seen)])
     # What is left of a past world, whose other members have moved on, shows nothing.
-    return [world for world in past if world.is_whole or not found] + found
+    current = [world for world in found if world.is_whole or not world.is_resting] or found
+    return [world for world in past if world.is_whole or not found] + current
 
 
 def _returns_to(found: list[World], seen: SeenProcess) -> bool:
@@ -163,8 +169,17 @@ def _port(seen: SeenProcess) -> str:
 
 
 def _are_apart_under_ray(one: SeenProcess, other: SeenProcess) -> bool:
-    """All of Ray's workers on a node have one parent and one environment, so only the address tells worlds apart."""
-    return (one.is_ray_worker or other.is_ray_worker) and _port(one) != _port(other)
+    """All of Ray's workers on a node have one parent and one environment, so those do not tell worlds apart."""
+    if not (one.is_ray_worker or other.is_ray_worker):
+        return False
+    return _port(one) != _port(other) or _has_rejoined_without(one, other) or _has_rejoined_without(other, one)
+
+
+def _has_rejoined_without(one: SeenProcess, other: SeenProcess) -> bool:
+    """Whether the first is still in init_process_group, while the other has finished a collective of some world."""
+    is_joining = [op.state for op in one.process.ops] == [State.CALLED]
+    done = (op for op in other.process.ops if op.state is State.COMPLETED or op.wait is Wait.ASKED)
+    return is_joining and any(not op.call.is_creation and not op.call.is_p2p for op in done)
 
 
 def _grouped(joined: list[SeenProcess]) -> list[World]:

@@ -102,4 +102,5 @@ NOT_WAITED, UNSEEN, POLLED, BLOCKED, ASKED = range(5)
 # main thread's latest method, what that raised and when, and then how often each method has begun.
 MAIN_IDENT, MAIN_TASK, RUNNING, METHOD, RAISED, RAISED_AT, COUNTS = range(7)
 METHOD_SLOTS = 256
+TRAINING = "<training function>"  # Ray Train's training function counts as a method of this name.
 METHODS_SIZE = (COUNTS + METHOD_SLOTS) * FIELD.size

@@ -21,7 +21,6 @@ from . import all_threads, layout, local_dir
 from . import recorder as probe
 from .guard import safely, step_aside
 
-TRAINING = "<training function>"
 End = Callable[[Optional[BaseException]], None]
 """Is called when a method ends, with its exception."""
 
@@ -179,7 +178,7 @@ def _begin_training() -> End:
     assert _methods is not None
     recorder = _methods.recorder
     recorder.journal.write("ray", is_trainer=True)
-    end_method = functools.partial(_methods.end, _methods.begin(TRAINING, takes_over=True))
+    end_method = functools.partial(_methods.end, _methods.begin(layout.TRAINING, takes_over=True))
 
     def end(error: BaseException | None) -> None:
         with recorder.lock:
