@@ -41,9 +41,24 @@ class Worker:
         raise KeyError("expected")
 
 
+@ray.remote
+class Counter:
+    async def one(self):
+        return 1
+
+    def two(self):
+        return 2
+
+    async def more(self):
+        yield 3
+        yield 4
+
+
 ray.init(runtime_env={"worker_process_setup_hook": set_up_worker, "env_vars": {"PYTHONPATH": "/of-job"}})
 (first, second, third), address = create(Worker, 3, runtime_env={"env_vars": {"PYTHONPATH": "/of-actor"}})
 print(*ray.get([worker.describe.remote() for worker in (first, second, third)])[-1])
+counter = Counter.remote()
+assert ray.get([counter.one.remote(), counter.two.remote(), *counter.more.remote()]) == [1, 2, 3, 4]
 for steps, pair in ((3, (first, second)), (2, (second, third))):
     ray.get([worker.join.remote(address, rank) for rank, worker in enumerate(pair)])
     for _ in range(steps):

@@ -1,6 +1,6 @@
 """Under Ray Train, rank 0 alone reduces a metric. Start it with `python`.
 
-With --report, rank 0 alone calls ray.train.report instead. With --raise or --return, rank 1 leaves the loop early.
+With --report, rank 0 alone calls ray.train.report instead. With --raise or --return, rank 1 ends early.
 
 needs: ray
 """
@@ -14,22 +14,27 @@ import torch
 import torch.distributed as dist
 
 
+def goes_on(fault, rank):
+    if fault == "--raise" and rank == 1:
+        raise ValueError("bad batch")
+    return fault != "--return" or rank != 1
+
+
 def train(config):
-    rank = ray.train.get_context().get_world_rank()
+    rank, fault = ray.train.get_context().get_world_rank(), config["fault"]
     model = ray.train.torch.prepare_model(torch.nn.Linear(8, 1))
     for step in range(4):
         loss = model(torch.ones(2, 8)).sum()
         loss.backward()
-        if step == 2 and config["fault"] == "--raise" and rank == 1:
-            raise ValueError("bad batch")
-        if step == 2 and config["fault"] == "--return" and rank == 1:
-            return
-        if step == 2 and not config["fault"] and rank == 0:
-            dist.all_reduce(loss.detach())
-        dist.barrier()
-        if config["fault"] != "--report":
-            ray.train.report({"step": step})
-    if rank == 0 and config["fault"] == "--report":
+        ray.train.report({"step": step})
+    if goes_on(fault, rank):
+        evaluate(fault, rank, loss.detach())
+
+
+def evaluate(fault, rank, loss):
+    if rank == 0 and not fault:
+        dist.all_reduce(loss)
+    if rank == 0 and fault == "--report":
         ray.train.report({"loss": loss.item()})
     dist.barrier()
 

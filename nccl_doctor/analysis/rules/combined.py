@@ -92,8 +92,13 @@ def all_stall_causes(ctx: Context) -> list[Detection]:
 
 
 def unless_actors_are_idle(check: Check) -> Check:
-    """Between the calls of their methods, Ray's actors may be idle for any length of time."""
-    return lambda ctx: [] if any(p.actor and p.actor.is_idle for p in ctx.job.processes) else check(ctx)
+    """Between calls, Ray's actors and the workers that run its tasks may be idle for any length of time."""
+
+    def checked(ctx: Context) -> list[Detection]:
+        idle = (p.actor.is_idle if p.actor else ThreadView(p).awaits_ray_task for p in ctx.job.processes)
+        return [] if any(idle) else check(ctx)
+
+    return checked
 
 
 # For logs and dumps.

@@ -99,7 +99,7 @@ class InReport:
         if self.free:
             doing = say.clauses({rank: absence.doing(say, rank) for rank in self.free})[: words.MAX_LISTED]
             what = f"{say.who_verb(self.free, 'has', 'have')} not reached {self.function}, and may only be slow"
-            why = words.sentences(f"no collective was called for {words.seconds(self.seconds)}", waits, *doing)
+            why = words.sentences(f"for {words.seconds(self.seconds)} or more, {waits}", *doing)
             return Text("Stall", what, why, f"{advice.LOOK_AT_THE_LINE} {advice.IF_NORMAL}")
         ops = {rank: found[0].op for rank in self.others if (found := graph.leading_blockers(rank))}
         finished = self.others - ops.keys()

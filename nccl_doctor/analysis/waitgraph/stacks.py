@@ -163,6 +163,11 @@ class ThreadView:
         return self.is_still and any(_DEVICE_SYNC.search(frame.source) for frame in self.frames[:2])
 
     @property
+    def awaits_ray_task(self) -> bool:
+        top = self.frames[:1]
+        return any(frame.function == "main_loop" and frame.file.endswith("/ray/_private/worker.py") for frame in top)
+
+    @property
     def train_barrier(self) -> str:
         """The function of Ray Train in which the thread stays waiting for the other workers, if any."""
         if not self.is_still or not any(frame.function == "get_objects" for frame in self.frames[:2]):

@@ -10,6 +10,7 @@ from . import recorder as probe
 from .guard import Arguments, around, safely, step_aside, wrap
 
 MAX_CALLED = 20_000
+_TRAIN_BARRIER = "broadcast_from_rank_zero"  # The actor's method behind ray.train.report and ray.train.collective.
 
 _called: set[object] = set()
 _is_actor = False
@@ -61,7 +62,7 @@ def _load_actor_class(arguments: Arguments) -> None:
 
 def _method_call(original: Any) -> Any:
     def method_call(handle: Any, *args: Any, **kwargs: Any) -> Any:
-        safely(_note_call, handle)
+        safely(_note_call, handle, args[0] if args else kwargs.get("method_name"))
         try:
             return original(handle, *args, **kwargs)
         except BaseException as error:
@@ -71,7 +72,10 @@ def _method_call(original: Any) -> Any:
     return method_call
 
 
-def _note_call(handle: Any) -> None:
+def _note_call(handle: Any, method: str) -> None:
+    recorder = probe.active
+    if method == _TRAIN_BARRIER and recorder is not None and recorder.ring is not None:
+        recorder.ring.mark(recorder.threads.own.id)  # This is progress, and the wait in it is timed from here.
     actor = handle._ray_actor_id
     if actor not in _called and len(_called) < MAX_CALLED:
         _called.add(actor)

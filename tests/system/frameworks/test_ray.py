@@ -118,7 +118,7 @@ def test_a_worker_of_ray_train_that_diverged(cluster, drive):
     assert run.wait() == 124, run.stderr
     assert gist(run) == ("rank-only-collective", [0], [])
     assert "actor RayTrainWorker" in run.verdict["summary"]
-    assert position(run.verdict, 0)["source"] == "dist.all_reduce(loss.detach())"
+    assert position(run.verdict, 0)["source"] == "dist.all_reduce(loss)"
 
 
 def test_a_worker_of_ray_train_that_alone_reports(cluster, drive):
@@ -126,6 +126,7 @@ def test_a_worker_of_ray_train_that_alone_reports(cluster, drive):
     assert run.wait() == 124, run.stderr
     assert gist(run) == ("ray-train-report", [0], [])
     assert position(run.verdict, 0)["source"].startswith("ray.train.report(")
+    assert position(run.verdict, 0)["doing"] == "in ray.train.report"
 
 
 def test_an_actor_that_ray_killed_for_memory(cluster, drive):
