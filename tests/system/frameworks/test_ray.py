@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.frameworks import KILL, assert_healthy, position
-from tests.support.harness import SCENARIOS, analyze, wait_for
+from tests.support.harness import LIMIT, SCENARIOS, analyze, wait_for
 from tests.support.ray_lab import ADDRESSES, RayLab
 
 SOON = ["--stall-after", "8", *KILL]
@@ -54,6 +54,11 @@ def drive(nodes, runs, tmp_path):
     return start
 
 
+def status(run):
+    """Ray Train starts eight processes in turn, and most of them import torch. On a busy machine that takes minutes."""
+    return run.process.wait(3 * LIMIT)
+
+
 def gist(run):
     verdict = run.verdict
     assert json.loads(analyze(run.dir, "--json").stdout)["summary"] == verdict["summary"]
@@ -73,7 +78,7 @@ def longest_pause(run):
 
 def test_a_driver_that_starts_ray_forgets_an_async_actor_at_init_process_group(drive):
     run = drive("ray_actor_not_called.py", "--init", "--async", cluster=False, flags=["--stall-after", "15", *KILL])
-    assert run.wait() == 124, run.stderr
+    assert status(run) == 124, run.stderr
     assert gist(run) == ("actor-not-called", [1], [])
     assert "actor worker1" in run.verdict["summary"]
     assert "worker.join.remote(" in run.verdict["sites"][0]["source"]
@@ -86,8 +91,7 @@ def test_an_actor_that_was_not_called_is_named_and_only_this_job_is_ended(cluste
 
     before = bystander()
     run = drive("ray_actor_not_called.py", "--threaded")
-    run.until_verdict(lambda verdict: verdict["kind"] != "healthy")
-    assert run.wait() == 124, run.stderr
+    assert status(run) == 124, run.stderr
     assert gist(run) == ("actor-not-called", [1], [])
     assert "(actor worker1, node other" in run.verdict["summary"]
     assert run.verdict["sites"][0]["source"] == "ray.get([worker.step.remote() for worker in chosen])"
@@ -101,7 +105,7 @@ def test_healthy_actors_with_their_own_runtime_env_in_several_worlds_are_silent(
     run.until(lambda: "idle" in run.stdout)
     run.until(lambda: longest_pause(run) > 12, "the actors to have been idle for longer than --stall-after")
     run.resume()
-    assert_healthy(run.wait(), run.verdict, said(run))
+    assert_healthy(status(run), run.verdict, said(run))
     assert "by the hook /of-actor\n" in run.stdout
     snapshot = json.loads((run.dir / "nodes" / "other" / "snapshot.json").read_text())
     assert [process["join"]["rank"] for process in snapshot["processes"] if process.get("join")] == [1]
@@ -109,13 +113,13 @@ def test_healthy_actors_with_their_own_runtime_env_in_several_worlds_are_silent(
 
 def test_a_healthy_job_of_ray_train_is_silent(cluster, drive):
     run = drive("ray_train_diverged.py", "--fixed", flags=KILL)
-    assert_healthy(run.wait(), run.verdict, said(run))
+    assert_healthy(status(run), run.verdict, said(run))
     assert "done" in run.stdout
 
 
 def test_a_worker_of_ray_train_that_diverged(cluster, drive):
     run = drive("ray_train_diverged.py", flags=KILL)
-    assert run.wait() == 124, run.stderr
+    assert status(run) == 124, run.stderr
     assert gist(run) == ("rank-only-collective", [0], [])
     assert "actor RayTrainWorker" in run.verdict["summary"]
     assert position(run.verdict, 0)["source"] == "dist.all_reduce(loss)"
@@ -123,7 +127,7 @@ def test_a_worker_of_ray_train_that_diverged(cluster, drive):
 
 def test_a_worker_of_ray_train_that_alone_reports(cluster, drive):
     run = drive("ray_train_diverged.py", "--report", flags=["--stall-after", "15", *KILL])
-    assert run.wait() == 124, run.stderr
+    assert status(run) == 124, run.stderr
     assert gist(run) == ("ray-train-report", [0], [])
     assert position(run.verdict, 0)["source"].startswith("ray.train.report(")
     assert position(run.verdict, 0)["doing"] == "in ray.train.report"
@@ -134,7 +138,7 @@ def test_an_actor_that_ray_killed_for_memory(cluster, drive):
     run.until(lambda: "loading" in run.stdout)
     cluster.use_memory("other", 0.99)
     try:
-        assert run.wait() == 1, run.stderr
+        assert status(run) == 1, run.stderr
     finally:
         cluster.use_memory("other", 0.1)
     assert gist(run) == ("rank-died", [1], [])
