@@ -23,7 +23,7 @@ from ..probe import layout
 from ..probe.local_dir import SETTINGS
 from ..rundir_paths import NodeDir, RunDir
 from ..source_lines import Sources
-from . import heartbeat, procs, snapshot, sockets, spy, unprobed
+from . import heartbeat, probe_copy, procs, snapshot, sockets, spy, unprobed
 from .cleanup import sweep
 from .collect import Collector
 from .exits import ExitWatch
@@ -286,13 +286,15 @@ class Agent:
     def _end_ranks(self) -> None:
         """Ends the job's processes on this node, since a launcher on another node may fail to.
 
-        Only processes that have written probe files for this run are signalled.
+        Only processes that have written probe files for this run are signalled. Under Ray, only the ranks are. The
+        launcher ends the driver, and Ray then ends the rest, except for detached actors, which other jobs may be using.
         """
+        ours = [process for process in self._processes.values() if process.join or not process.ray.facts]
         for seconds, number in ENDING:
             until = time.monotonic() + seconds
-            while time.monotonic() < until and any(process.alive for process in self._processes.values()):
+            while time.monotonic() < until and any(process.alive for process in ours):
                 self._pause(TICK)
-            for process in self._processes.values():
+            for process in ours:
                 process.exit.signal(number)
 
     def _log_fault(self) -> None:
@@ -329,6 +331,8 @@ def main() -> None:
     with contextlib.suppress(OSError):
         # systemd-tmpfiles does not remove a locked directory.
         fcntl.flock(os.open(local, os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
+    with contextlib.suppress(OSError):
+        probe_copy.make(RunDir(Path(run)), Path(local))
     with contextlib.suppress(OSError):
         sweep(Path(local))
     try:

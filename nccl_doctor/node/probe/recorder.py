@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import importlib.util
 import os
 import sys
 import threading
@@ -93,6 +94,7 @@ class Recorder:
             "hello",
             pid=os.getpid(),
             parent=os.getppid(),
+            spawner=local_dir.spawner(),
             main_thread=threading.main_thread().ident,
             cwd=os.getcwd(),
             stdlib=self.paths.stdlib,
@@ -194,11 +196,13 @@ class Recorder:
 
 
 def _main_frame() -> FrameType | None:
-    return all_threads.frames().get(threading.main_thread().ident or 0)
+    return all_threads.frames().get(all_threads.main_ident())
 
 
 def _runtime_dirs() -> list[str]:
-    files = (getattr(sys.modules.get(name), "__file__", None) for name in ("torch", "jax"))
+    files = [getattr(sys.modules.get(name), "__file__", None) for name in ("torch", "jax", "ray")]
+    if "ray" in sys.modules and "torch" not in sys.modules:  # An actor is recorded before it imports torch.
+        files.append(getattr(safely(importlib.util.find_spec, "torch"), "origin", None))
     return [os.path.dirname(file) + os.sep for file in (*files, __file__) if file]
 
 
@@ -211,22 +215,33 @@ def _start_time() -> int:
 current: Recorder | None = None
 # The same as `current`, once that has a ring. The code that runs on every call reads only this.
 active: Recorder | None = None
+_postponed: list[tuple[str, dict[str, object]]] = []
 
 
 def start() -> Recorder:
     global current
     if current is None:
         current = Recorder(local_dir.local_directory())
+        for fact, fields in _postponed:
+            current.journal.write(fact, **fields)
     return current
 
 
-def start_unless_worker() -> Recorder | None:
-    """Starts recording, unless this process is a rank's child, such as a DataLoader or compile worker.
+def note_later(fact: str, **fields: object) -> None:
+    """Writes a line of the journal if and when this process is recorded."""
+    if current is None:
+        _postponed.append((fact, fields))
+    else:
+        current.journal.write(fact, **fields)
 
-    Such a child is recorded only if it joins a world itself.
+
+def start_unless_worker() -> Recorder | None:
+    """Starts recording, unless this process descends from a rank, such as a DataLoader or compile worker.
+
+    Such a process is recorded only if it joins a world itself.
     """
     local = glob.escape(local_dir.local_directory())
-    if current is None and glob.glob(os.path.join(local, f"{os.getppid()}-*{layout.RING}")):
+    if current is None and (local_dir.spawner() or glob.glob(os.path.join(local, f"{os.getppid()}-*{layout.RING}"))):
         return None
     return start()
 
@@ -235,3 +250,5 @@ def forget() -> None:
     """Called in the child after a fork, since the files belong to the parent."""
     global current, active
     current = active = None
+    all_threads.acting_main = 0
+    _postponed.clear()
