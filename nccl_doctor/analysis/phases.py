@@ -14,6 +14,17 @@ def of_call(call: Call) -> list[Phase]:
     return [phase for _, phase in frameworks.phases(call.frames)]
 
 
+def slow_advice(absent: Iterable[Frame], awaited: Call) -> str:
+    """Empty unless a rank with this stack, or those that wait for it in this call, can be slow by design."""
+    of_waiters = (phase for phase in of_call(awaited) if phase.slow_for_waiters)
+    found = (*of_waiters, *(phase for _, phase in frameworks.phases(absent)))
+    return next((phase.slow for phase in found if phase.slow), "")
+
+
+def stuck_advice(absent: Iterable[Frame]) -> str:
+    return next((phase.stuck for _, phase in frameworks.phases(absent) if phase.stuck), "")
+
+
 def text(frames: Iterable[Frame]) -> str:
     """`Lightning: training step; FSDP: reducing gradients`, or nothing."""
     return "; ".join(f"{framework.name}: {phase.text}" for framework, phase in frameworks.phases(frames)[:2])
@@ -40,6 +51,6 @@ def _has_looped(process: Process) -> bool:
 def in_use(processes: list[Process]) -> list[Framework]:
     """The frameworks that these ranks' latest calls came through, outermost first."""
     calls = {op.call for process in processes for op in process.ops[-RECENT:]}
-    found = {frameworks.owner(frame.file) for call in calls for frame in call.frames}
-    found.update(frameworks.of_world(process.framework) for process in processes)
+    found = {framework for call in calls for framework in frameworks.owners(call.frames)}
+    found.update(filter(None, (frameworks.of_world(process.framework) for process in processes)))
     return [framework for framework in frameworks.FRAMEWORKS if framework in found]

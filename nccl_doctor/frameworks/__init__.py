@@ -5,16 +5,21 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from ..model import Frame, Group, Origin
-from . import accelerate, deepspeed, jax, lightning, megatron, torch_parts
-from .table import Framework, Phase, Terms
+from . import accelerate, deepspeed, jax, lightning, megatron, torch_parts, torchmetrics, torchtitan, transformers, trl
+from .table import Flag, Framework, Phase, Terms
 
-__all__ = ["GENERATED", "Framework", "Phase", "Terms", "of_world", "origin", "owner", "phases", "role"]
+__all__ = [
+    "FLAGS", "GENERATED", "Flag", "Framework", "Phase", "Terms", "of_world", "origin", "owner", "owners", "phases",
+    "role",
+]  # fmt: skip
 
 GENERATED = r"/torchinductor_|/c[a-z2-7]{51}\.py$"  # Inductor's files, wherever its cache is.
 # Those that drive others come first.
 FRAMEWORKS = (
-    lightning.LIGHTNING, accelerate.ACCELERATE, deepspeed.DEEPSPEED, megatron.MEGATRON, jax.JAX, *torch_parts.PARTS,
+    lightning.LIGHTNING, trl.TRL, transformers.TRANSFORMERS, torchtitan.TORCHTITAN, accelerate.ACCELERATE,
+    deepspeed.DEEPSPEED, megatron.MEGATRON, torchmetrics.TORCHMETRICS, jax.JAX, *torch_parts.PARTS,
 )  # fmt: skip
+FLAGS = {flag.name: flag for framework in FRAMEWORKS for flag in framework.flags}
 
 
 @lru_cache(maxsize=4096)
@@ -29,7 +34,27 @@ def of_world(name: str) -> Framework | None:
 
 def origin(file: str, otherwise: Origin) -> Origin:
     """A framework is no code of the user's, even where it runs from a checkout."""
-    return "library" if otherwise == "user" and owner(file) is not None else otherwise
+    framework = owner(file) if otherwise == "user" else None
+    return "library" if framework is not None and re.search(framework.checkout, file) else otherwise
+
+
+def _owned(frames: Iterable[Frame]) -> list[tuple[Frame, Framework, bool]]:
+    """Each framework's frame, innermost first, and whether a framework that `drives` that one has called it."""
+    found = []
+    driven: set[str] = set()
+    for frame in reversed(tuple(frames)):
+        framework = owner(frame.file)
+        if frame.origin == "user" and origin(frame.file, "user") == "user":
+            driven = set()
+        elif framework is not None:
+            found.append((frame, framework, framework.name in driven))
+            driven.update(framework.drives)
+    return found[::-1]
+
+
+def owners(frames: Iterable[Frame]) -> set[Framework]:
+    """The frameworks that these frames are inside."""
+    return {framework for _, framework, is_driven in _owned(frames) if not is_driven}
 
 
 @lru_cache(maxsize=4096)
@@ -44,8 +69,20 @@ def _phase(file: str, function: str) -> tuple[int, int] | None:
 
 def phases(frames: Iterable[Frame]) -> list[tuple[Framework, Phase]]:
     """The phase of each framework that these frames are inside, outermost framework first."""
-    fitting = sorted(filter(None, (_phase(frame.file, frame.function) for frame in frames)), reverse=True)
-    return [(FRAMEWORKS[which], FRAMEWORKS[which].phases[at]) for which, at in sorted(dict(fitting).items())]
+    return list(_phases(tuple(frames)))
+
+
+@lru_cache(maxsize=4096)
+def _phases(frames: tuple[Frame, ...]) -> tuple[tuple[Framework, Phase], ...]:
+    chosen: dict[int, int] = {}
+    for frame, framework, is_driven in _owned(frames):
+        if (found := _phase(frame.file, frame.function)) is None:
+            continue
+        which, at = found
+        is_better = which not in chosen or (at < chosen[which] and not framework.nested)
+        if is_better and (not is_driven or framework.phases[at].slow):
+            chosen[which] = at
+    return tuple((FRAMEWORKS[which], FRAMEWORKS[which].phases[at]) for which, at in sorted(chosen.items()))
 
 
 def role(group: Group) -> str:

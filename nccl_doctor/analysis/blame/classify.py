@@ -2,12 +2,13 @@
 
 from itertools import islice
 
-from ...model import Kind
+from ...frameworks import Phase
+from ...model import Call, Kind
 from .. import phases
 from ..waitgraph.backends import makes_groups
 from ..waitgraph.graph import WaitGraph
 from ..waitgraph.stacks import loops, place
-from . import uneven_steps
+from . import flags, uneven_steps
 from .conflicts import Conflict
 from .culprit import Blame, divergence_of
 
@@ -25,7 +26,9 @@ class Classification:
         self.current_ops = conflict.current_ops
         self.ops = [op for op in self.current_ops.values() if op is not None]
         self._culprit_left = bool(blame.culprits) and all(self.current_ops[r] is None for r in blame.culprits)
-        is_explained = bool(blame.errors or blame.shifts or blame.withheld) or self._culprit_exited_early()
+        is_explained = bool(blame.errors or blame.shifts or blame.withheld)
+        self.set_flag = None if is_explained or blame.rank_only else self._set_flag()
+        is_explained = is_explained or self.set_flag is not None or self._culprit_exited_early()
         has_history = not is_explained and not uneven_steps.differing_loader_lengths(graph, conflict)
         traced = sorted(blame.culprits)[:MAX_TRACED] if has_history else []
         self.divergences = {rank: divergence for rank in traced if (divergence := divergence_of(graph, conflict, rank))}
@@ -38,6 +41,11 @@ class Classification:
         self.uneven = uneven_steps.uneven(graph, conflict, blame.culprits) if may_be_uneven else None
         self.about_creation = not blame.errors and self.uneven is None and self._is_about_creation()
         self.kind = self._kind()
+
+    def _set_flag(self) -> flags.SetFlag | None:
+        """A flag that tells the culprits from the other ranks."""
+        found = flags.one_sided(self.graph, self.conflict)
+        return found if found is not None and self.blame.culprits in (set(), found.ranks, found.others) else None
 
     def _culprit_exited_early(self) -> bool:
         exits = (self.graph.statuses[rank].exit for rank in self.blame.culprits)
@@ -70,6 +78,8 @@ class Classification:
         conflict = self.conflict
         if self.about_creation or self.blame.shifts:
             return "group-order"
+        if self.set_flag is not None:
+            return "collective-mismatch" if self.set_flag.flag.leads_to else "uneven-steps"
         if self.blame.rank_only and not conflict.has_p2p:
             return "collective-mismatch"
         if self.uneven is not None or (self.divergence is not None and self.divergence.is_backward):
@@ -110,12 +120,23 @@ class Classification:
         distinct = set().union(*lines)
         return not self.conflict.has_p2p and None not in distinct and len(distinct) == sum(map(len, lines))
 
+    def uneven_phase(self) -> Phase | None:
+        """The phase whose own loop some ranks ran for longer, such as an evaluation."""
+        op = self.current_ops[self.uneven.more[0]] if self.uneven is not None and self.uneven.skipped is None else None
+        return next((phase for phase in phases.of_call(op.call) if phase.unit), None) if op is not None else None
+
     def phase_advice(self) -> str:
         """A framework's advice for a phase that only one side is in, or that a culprit was in when it diverged."""
-        calls = [op.call for side in self.conflict.sides for op in islice(filter(None, side.values()), 1)]
-        found = [{phase.advice for phase in phases.of_call(call)} - {""} for call in calls]
-        shared = set.intersection(*found) if len(found) == len(self.conflict.sides) else set()
-        earlier = [
-            phase.advice for divergence in self.divergences.values() for phase in phases.of_call(divergence.stops[0])
-        ]
-        return next(filter(None, (*earlier, *(text for advice in found for text in sorted(advice - shared)))), "")
+        earlier = [text for divergence in self.divergences.values() for text in _advice(divergence.stops[0])]
+        extra = [text for call in islice(self.blame.rank_only.values(), 1) for text in _advice(call.op.call)]
+        if self.blame.rank_only or any(not divergence.skipped for divergence in self.divergences.values()):
+            return next(iter(earlier + extra), "")  # The others are in whichever phase came next, and rightly so.
+        sides = sorted(self.conflict.sides, key=self.blame.culprits.isdisjoint)
+        found = [_advice(op.call) for side in sides for op in islice(filter(None, side.values()), 1)]
+        shared = set.intersection(*map(set, found)) if len(found) == len(sides) else set()
+        return next(iter(earlier + [text for advice in found for text in advice if text not in shared]), "")
+
+
+def _advice(call: Call) -> list[str]:
+    """That of the outermost framework comes first, since the user's code called that one."""
+    return [phase.advice for phase in phases.of_call(call) if phase.advice]

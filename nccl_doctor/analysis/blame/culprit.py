@@ -11,7 +11,8 @@ from ...model import Failure, Op, State
 from ..waitgraph import exceptions
 from ..waitgraph.cycles import components, without
 from ..waitgraph.graph import WaitGraph
-from . import pipeline, round_robin, uneven_steps
+from ..waitgraph.stacks import distributed_call, place
+from . import flags, pipeline, round_robin, uneven_steps
 from .call_pattern import LEVELS, LONG_RUN, PatternBreak, Patterns
 from .conflicts import Conflict, Side, earlier_mismatch
 from .first_divergence import MIN_REPEATS, Divergence, first_divergence
@@ -117,7 +118,8 @@ def _own_exception(case: _Case) -> Blame | None:
     """A rank was handling an exception of its own. One that every side has from the same line decides nothing."""
     errors = {}
     for rank, op in case.conflict.current_ops.items():
-        if error := _error_in_flight(case.graph, rank, op):
+        error = _error_in_flight(case.graph, rank, op)
+        if error is not None and not (case.conflict.form == "mismatch" and _came_of_the_call(error, op)):
             errors[rank] = error
     origins = {rank: (error.type, error.frames[:1]) for rank, error in errors.items()}
     shared = set.intersection(*({origins[rank] for rank in side if rank in origins} for side in case.sides))
@@ -135,6 +137,13 @@ def _error_in_flight(graph: WaitGraph, rank: int, op: Op | None) -> Failure | No
     since = [other for other in ops if other.error == error and graph.completion.is_finished(rank, other)]
     keeps_training = len(since) > MAX_CLEAN_UP_CALLS or len({other.step for other in since}) > 2
     return None if keeps_training else error
+
+
+def _came_of_the_call(error: Failure, op: Op | None) -> bool:
+    """Whether torch raised it on the data that this call received, as all_gather_object does on a senseless size."""
+    if op is None or op.error == error or not distributed_call(error.frames[:1]):
+        return False
+    return place(op.call.path) is not None and place(op.call.path) == place(error.frames)
 
 
 def _group_out_of_turn(case: _Case) -> Blame | None:
@@ -207,6 +216,14 @@ def _called_under_branch_on_rank(case: _Case) -> Blame | None:
     """Only one side can reach the line of a collective that all members must call."""
     rank_only = rank_only_calls(case.graph, case.conflict)
     return Blame(set(rank_only), rank_only=rank_only, by_rule=True) if rank_only else None
+
+
+def _set_flag_alone(case: _Case) -> Blame | None:
+    """A callback told the trainer to stop, save, evaluate or log, and did not tell it on the other ranks."""
+    found = flags.one_sided(case.graph, case.conflict)
+    if found is None or len(found.ranks) > len(found.others):
+        return None
+    return Blame(set(found.ranks), by_rule=True, by_history=True)
 
 
 def _created_group_alone(case: _Case) -> Blame | None:
@@ -371,6 +388,7 @@ TIE_BREAKERS: tuple[Callable[[_Case], Blame | None], ...] = (
     _outvoted,
     _stop_if_voters_are_hidden,
     _called_under_branch_on_rank,
+    _set_flag_alone,
     _created_group_alone,
     _stop_without_histories,
     _loaders_differ,

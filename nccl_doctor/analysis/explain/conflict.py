@@ -28,7 +28,7 @@ class Disagreement:
             what = f"{say.ranks(blame.suspects)} {_undecided(found)}"
         if not conflict.certain and say.graph.job.outcome.state == "running":
             what += ", and the job may only be slow"
-        return Text(self._lead(), what, reason(say, found, likewise), advice.for_conflict(found))
+        return Text(self._lead(), what, reason(say, found, likewise), _fix(found))
 
     def _lead(self) -> str:
         found = self.classification
@@ -42,9 +42,23 @@ class Disagreement:
         return "Deadlock" if self.proven else "Stall"
 
 
+def _fix(found: Classification) -> str:
+    if found.set_flag is not None:
+        return found.set_flag.flag.advice
+    phase = found.uneven_phase()
+    return phase.uneven if phase is not None else advice.for_conflict(found)
+
+
+def _unit(found: Classification) -> str:
+    phase = found.uneven_phase()
+    return "steps" if phase is None else phase.unit
+
+
 def _undecided(found: Classification) -> str:
+    if found.set_flag is not None:
+        return f"disagree on {found.set_flag.flag.text}"
     if found.uneven is not None:
-        return "ran different numbers of steps"
+        return f"ran different numbers of {_unit(found)}"
     if found.about_creation:
         return "disagree on which process groups to create"
     if found.conflict.form == "left":
@@ -84,6 +98,8 @@ def _earlier_mistake(say: Wording, found: Classification, rank: int) -> str:
         return "fell out of step in a pool of process groups, through a send or receive"
     if blame.withheld:
         return "never sent a gradient back to the previous pipeline stage"
+    if found.set_flag is not None:
+        return history.flag_mistake(found.set_flag, rank)
     if found.divergence is not None and not found.about_creation:
         return history.mistake(say, found.divergence)
     if rank in blame.rank_only:
@@ -93,7 +109,7 @@ def _earlier_mistake(say: Wording, found: Classification, rank: int) -> str:
         return ""
     if uneven.skipped is not None:
         return "skipped a backward pass" if rank in uneven.fewer else "ran an extra backward pass"
-    return f"ran {'fewer' if rank in uneven.fewer else 'more'} steps than the others"
+    return f"ran {'fewer' if rank in uneven.fewer else 'more'} {_unit(found)} than the others"
 
 
 def _different_call(say: Wording, found: Classification, own: Op, theirs: Op) -> str:
@@ -125,6 +141,8 @@ def divergence_sites(found: Classification) -> list[Site]:
             paths.append(blame.errors[rank].frames)
         elif rank in blame.shifts:
             paths.append(blame.shifts[rank].message.call.path)
+        elif found.set_flag is not None:
+            paths.append(found.set_flag.event.path)
         elif rank in blame.rank_only:
             paths.append(blame.rank_only[rank].op.call.path)
         elif rank in found.divergences:

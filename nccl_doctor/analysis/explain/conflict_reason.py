@@ -19,12 +19,14 @@ def reason(say: Wording, found: Classification, likewise: Set[int]) -> str:
     parts = say.clauses(raised)[:2]
     if blame.shifts:
         parts += history.shifts_told(say, blame.shifts)
+    if found.set_flag is not None:
+        parts.append(history.flag_told(say, found.set_flag))
     parts += _divergences(say, found) + _rank_only(say, found)
     if found.uneven is None or found.divergence is not None:
         parts += _sides(say, found)
     else:
         parts.append(history.counts_told(say, found.conflict, found.uneven))
-    if found.uneven is None and not blame.rank_only:
+    if found.uneven is None and not blame.rank_only and found.set_flag is None:
         parts += _pattern_breaks(say, found)
     parts += [f"{say.rank(peer)} is the one that waits for {say.rank(rank)}" for rank, peer in blame.intended.items()]
     parts += _unsent(say, found)

@@ -8,6 +8,7 @@ from ..blame import uneven_steps
 from ..blame.call_pattern import PatternBreak
 from ..blame.conflicts import Conflict
 from ..blame.first_divergence import Divergence
+from ..blame.flags import SetFlag
 from ..blame.round_robin import Shift
 from ..blame.uneven_steps import Uneven
 from ..waitgraph.graph import WaitGraph
@@ -43,6 +44,30 @@ def divergence_told(say: Wording, ranks: list[int], divergence: Divergence, call
     if since > 1 and any(differing.group for differing in divergence.stops):
         told.append(f"the {since} calls since then paired with the wrong calls of the others, unnoticed")
     return told
+
+
+def flag_mistake(found: SetFlag, rank: int) -> str:
+    """`set control.should_save, and the others did not`."""
+    if rank in found.ranks:
+        return f"set {found.flag.text}" + (
+            " more often than the others" if found.usually else ", and the others did not"
+        )
+    if found.usually:
+        return f"set {found.flag.text} less often than the others"
+    return f"did not set {found.flag.text}, and the others did"
+
+
+def flag_told(say: Wording, found: SetFlag) -> str:
+    path = found.event.path
+    # A library's own callback, such as EarlyStoppingCallback, has no line of the user's.
+    where = f"{path[0].function}{words.at(path[0])}" if path else "a callback"
+    told = f"on {say.ranks(found.ranks)}, {where} set {found.flag.text}"
+    if found.times > 1:
+        theirs = words.count(found.usually, "time") if found.usually else "never"
+        counts = f"{found.times} times there, and {theirs} on {say.ranks(found.others)}"
+        return f"{told}. Apart from the trainer's own schedule, it was set {counts}"
+    passes = words.count(found.steps, "backward pass", "backward passes")
+    return f"{told} after {passes}; on {say.ranks(found.others)} it did not"
 
 
 def pattern_break_told(say: Wording, rank: int, pattern_break: PatternBreak, is_now: bool) -> str:
