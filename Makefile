@@ -14,6 +14,9 @@ RUNNER := pytest pytest-xdist hypothesis
 DEEPSPEED := deepspeed==0.20.3
 FOR_DEEPSPEED := setuptools wheel ninja py-cpuinfo pydantic hjson msgpack einops tqdm packaging
 MEGATRON := megatron-core==0.16.1
+TRAINERS := $(VENV)/trainers
+TORCHTITAN := torchtitan==0.4.0 spmd_types==0.3.1 torch_remat==0.2.2 torch_checkpointing==0.1.1 attn-gym==0.0.17
+FOR_TORCHTITAN := grain==0.2.18 renderers==0.1.12 datasets==5.2.0 tensorboard httpx
 WITHOUT_DEPS := --quiet --no-deps --no-build-isolation
 
 # The quoted items of a list in pyproject.toml.
@@ -124,7 +127,7 @@ screenshot: $(READY)
 install: $(READY)
 install-frameworks: $(VENV)/frameworks
 install-versions: $(READY) $(TORCHES)/2.1 $(TORCHES)/2.4 $(TORCHES)/newest
-install-nccl: $(READY) $(NCCL)/2.14.1/frameworks $(NCCL)/2.16.0/frameworks
+install-nccl: $(READY) $(NCCL)/2.14.1/frameworks $(NCCL)/2.16.0/frameworks $(TRAINERS)/ready
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -156,6 +159,15 @@ $(NCCL)/%/ready:
 $(NCCL)/%/frameworks: $(NCCL)/%/ready
 	$(@D)/bin/pip install --quiet $(FOR_DEEPSPEED) psutil pybind11
 	DS_ACCELERATOR=cpu DS_BUILD_OPS=0 $(@D)/bin/pip install $(WITHOUT_DEPS) $(DEEPSPEED) $(MEGATRON)
+	touch $@
+
+# Transformers and torchtitan for the GPU lab, in a folder that the tests put on PYTHONPATH. Packages that require torch
+# or CUDA's are installed without their requirements. torchtitan asks for an older datasets than Transformers can share
+# a folder with, but its scenario only imports that package.
+$(TRAINERS)/ready: | $(READY)
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --no-compile --target $(@D) --no-deps $(TORCHTITAN) accelerate==1.16.0
+	$(BIN)/pip install --quiet --no-compile --target $(@D) $(FOR_TORCHTITAN) transformers==5.27.1
 	touch $@
 
 $(VENV)/gpu/ready: pyproject.toml

@@ -14,6 +14,11 @@ def of_call(call: Call) -> list[Phase]:
     return [phase for _, phase in frameworks.phases(call.frames)]
 
 
+def loops_of(call: Call) -> list[Phase]:
+    """The phases around a call that run a loop of their own, outermost first."""
+    return [phase for frame in reversed(call.path) for _, phase in frameworks.phases([frame]) if phase.unit]
+
+
 def slow_advice(absent: Iterable[Frame], awaited: Call) -> str:
     """Empty unless a rank with this stack, or those that wait for it in this call, can be slow by design."""
     of_waiters = (phase for phase in of_call(awaited) if phase.slow_for_waiters)

@@ -58,11 +58,11 @@ def owners(frames: Iterable[Frame]) -> set[Framework]:
 
 
 @lru_cache(maxsize=4096)
-def _phase(file: str, function: str) -> tuple[int, int] | None:
+def _phase(file: str, function: str, line: str) -> tuple[int, int] | None:
     """The places of the framework and of its phase in their tables."""
     framework = owner(file)
     for at, phase in enumerate(framework.phases if framework else ()):
-        if re.fullmatch(phase.function, function) and re.search(phase.file, file):
+        if re.fullmatch(phase.function, function) and re.search(phase.file, file) and re.search(phase.line, line):
             return FRAMEWORKS.index(framework), at
     return None
 
@@ -76,7 +76,7 @@ def phases(frames: Iterable[Frame]) -> list[tuple[Framework, Phase]]:
 def _phases(frames: tuple[Frame, ...]) -> tuple[tuple[Framework, Phase], ...]:
     chosen: dict[int, int] = {}
     for frame, framework, is_driven in _owned(frames):
-        if (found := _phase(frame.file, frame.function)) is None:
+        if (found := _phase(frame.file, frame.function, frame.source)) is None:
             continue
         which, at = found
         is_better = which not in chosen or (at < chosen[which] and not framework.nested)

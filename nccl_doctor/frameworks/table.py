@@ -9,6 +9,8 @@ class Phase(NamedTuple):
     text: str
     file: str = ""
     """Matches part of the path of that function's file."""
+    line: str = ""
+    """Matches part of the text of the line that the function is at."""
     starting: bool = False
     """The phase is part of start-up."""
     gradients: str = ""

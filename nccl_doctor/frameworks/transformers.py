@@ -110,6 +110,16 @@ TRANSFORMERS = Framework(
             slow_for_waiters=False,
         ),
         _SAVING,
+        _SAVING._replace(function="_maybe_log_save_evaluate", line=r"_save_checkpoint\("),  # A subclass's own method.
+        Phase(
+            "evaluation_loop|prediction_loop",
+            "compute_metrics",
+            line=r"self\.compute_metrics\(",
+            advice=(
+                "The Trainer calls compute_metrics on every rank, with the predictions that it has gathered. Make a "
+                "collective there on all ranks, or on none."
+            ),
+        ),
         _EVALUATION,
         _GENERATION,
         *_CALLBACKS,

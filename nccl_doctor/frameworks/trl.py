@@ -32,6 +32,7 @@ TRL = Framework(
             slow_for_waiters=False,
         ),
         Phase("sync_weights|_move_model_to_vllm", "sending weights to vLLM"),
+        Phase("_calculate_rewards", "gathering rewards", line=r"= gather\("),
         Phase(
             "_calculate_rewards",
             "computing rewards",

@@ -35,3 +35,11 @@ def jax_ranks(script, *arguments, ranks=3):
 
 
 LIGHTNING = [sys.executable, str(SCENARIOS / "lightning_rank0_log.py")]
+
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "WANDB_MODE": "disabled"}
+GENERATE = SCENARIOS / "transformers_rank0_generate.py"
+
+
+def sources(verdict):
+    """The lines that the verdict points to."""
+    return [site["source"] for site in verdict["sites"]]

@@ -7,7 +7,7 @@ from nccl_doctor import frameworks
 from nccl_doctor.analysis import assess, phases
 from nccl_doctor.analysis.waitgraph.stacks import place
 from nccl_doctor.evidence.frames import origin
-from nccl_doctor.model import Outcome, Sample, Stack
+from nccl_doctor.model import Call, Loader, Outcome, Sample, Stack, Transition
 from tests.support.jobs import asleep, call, job, rank, verdict
 from tests.support.trainer_stacks import EPOCH, FSDP, GATHER, STEP_END, TRAIN, stack
 
@@ -138,3 +138,63 @@ def test_that_the_others_save_or_generate_does_not_excuse_a_rank(awaited):
 )
 def test_a_rank_that_stays_in_the_users_function_gets_advice_for_it(frames, fix):
     assert fix in verdict(absent_in(frames)).fix
+
+
+@pytest.mark.parametrize(
+    ("frames", "line", "text"),
+    [
+        (f"{EVALUATE},evaluation_loop", "metrics = self.compute_metrics(", "Transformers: compute_metrics"),
+        (BETWEEN_STEPS, "self._save_checkpoint(model, trial)", "Transformers: saving"),
+        (f"{SCORE},_calculate_rewards", "rewards_per_func = gather(rewards_per_func)", "TRL: gathering rewards"),
+    ],
+)
+def test_a_phase_that_only_the_line_shows(frames, line, text):
+    innermost, *rest = stack(frames)
+    assert phases.text([replace(innermost, source=line), *rest]).startswith(text)
+
+
+def stepping(number, *calls):
+    """A rank that made these calls, each given as its name, stack and step, and waits in the last."""
+    made = [replace(call(name), path=stack(frames)) for name, frames, _ in calls]
+    process = rank(number, made, completed=len(made) - 1, steps=calls[-1][2])
+    return replace(process, ops=[replace(op, step=step) for op, (*_, step) in zip(process.ops, calls, strict=True)])
+
+
+@pytest.mark.parametrize(
+    ("loop", "earlier_step", "unit"),
+    [
+        (
+            f"{EVALUATE},evaluation_loop transformers/trainer_seq2seq.py:prediction_step {GENERATE}",
+            3,
+            "evaluation batches",
+        ),
+        (f"{STEP_END} {GENERATE}", 3, "generation steps"),
+        (f"{SCORE},_generate {GENERATE}", 2, "steps"),
+    ],
+    ids=["Seq2SeqTrainer", "generate", "a further step of GRPO"],
+)
+def test_what_a_rank_with_a_longer_loader_ran_more_of(loop, earlier_step, unit):
+    earlier = [("all_gather", loop, earlier_step)] * 3
+    last = [("barrier", "train.py:main", 3)] * 2 + [("all_gather", loop, 3)]
+    ranks = [stepping(number, *earlier, now) for number, now in enumerate(last)]
+    batch, inside = Call("batch", "", path=stack(loop)), ranks[2].ops[-1].call
+    trail = [Transition(batch, inside, 3, 1, 0), Transition(inside, batch, 3, 1, 0)]
+    ranks = [replace(one, trail=trail, loaders=[Loader(stack(loop), 3 + (one.rank == 2))]) for one in ranks]
+    assert f"ran more {unit} than the others" in verdict(job(*ranks)).summary
+
+
+def test_of_two_ranks_that_generate_different_lengths_neither_is_blamed():
+    training, generating = ("all_gather", f"{EPOCH},training_step"), ("all_gather", f"{STEP_END} {GENERATE}", 6)
+    both = [*((*training, step) for step in range(6)), generating, generating]
+    found = verdict(job(stepping(0, *both, ("reduce_scatter", training[1], 7)), stepping(1, *both, generating)))
+    assert (found.kind, found.culprits, found.suspects) == ("uneven-steps", [], [0, 1])
+    assert "ran different numbers of generation steps" in found.summary
+    assert found.why.startswith("Rank 0 has finished generation; rank 1 is still in it")
+    assert "synced_gpus=True" in found.fix
+
+
+def test_a_call_that_was_skipped_before_generating_is_not_put_down_to_generating():
+    training, generating = ("all_gather", f"{EPOCH},training_step", 6), ("all_gather", f"{STEP_END} {GENERATE}", 6)
+    short = stepping(0, training, generating, generating, ("reduce_scatter", training[1], 7))
+    found = verdict(job(short, stepping(1, training, training, generating, generating)))
+    assert (found.kind, "generation steps" in found.summary) == ("collective-mismatch", False)

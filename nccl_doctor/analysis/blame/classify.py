@@ -2,13 +2,12 @@
 
 from itertools import islice
 
-from ...frameworks import Phase
 from ...model import Call, Kind
 from .. import phases
 from ..waitgraph.backends import makes_groups
 from ..waitgraph.graph import WaitGraph
 from ..waitgraph.stacks import loops, place
-from . import flags, uneven_steps
+from . import flags, phase_loops, uneven_steps
 from .conflicts import Conflict
 from .culprit import Blame, divergence_of
 
@@ -29,7 +28,9 @@ class Classification:
         is_explained = bool(blame.errors or blame.shifts or blame.withheld)
         self.set_flag = None if is_explained or blame.rank_only else self._set_flag()
         is_explained = is_explained or self.set_flag is not None or self._culprit_exited_early()
-        has_history = not is_explained and not uneven_steps.differing_loader_lengths(graph, conflict)
+        in_phase = None if is_explained or blame.rank_only else self._uneven_phase()
+        self.uneven_phase = in_phase.phase if in_phase else None
+        has_history = not (is_explained or in_phase or uneven_steps.differing_loader_lengths(graph, conflict))
         traced = sorted(blame.culprits)[:MAX_TRACED] if has_history else []
         self.divergences = {rank: divergence for rank in traced if (divergence := divergence_of(graph, conflict, rank))}
         for rank, call in blame.rank_only.items():  # Any other divergence is that call's consequence.
@@ -37,8 +38,7 @@ class Classification:
                 del self.divergences[rank]
         self.divergence = self.divergences.get(min(blame.culprits, default=-1))
         is_explained = is_explained or bool(blame.rank_only)
-        may_be_uneven = not (is_explained or self._diverged_within_a_step() or self._took_another_branch())
-        self.uneven = uneven_steps.uneven(graph, conflict, blame.culprits) if may_be_uneven else None
+        self.uneven = in_phase.uneven if in_phase else None if is_explained else self._uneven_steps()
         self.about_creation = not blame.errors and self.uneven is None and self._is_about_creation()
         self.kind = self._kind()
 
@@ -46,6 +46,15 @@ class Classification:
         """A flag that tells the culprits from the other ranks."""
         found = flags.one_sided(self.graph, self.conflict)
         return found if found is not None and self.blame.culprits in (set(), found.ranks, found.others) else None
+
+    def _uneven_phase(self) -> phase_loops.UnevenPhase | None:
+        found, culprits = phase_loops.uneven_phase(self.graph, self.conflict), self.blame.culprits
+        return found if found is not None and culprits <= {*found.uneven.fewer, *found.uneven.more} else None
+
+    def _uneven_steps(self) -> uneven_steps.Uneven | None:
+        if self._diverged_within_a_step() or self._took_another_branch():
+            return None
+        return uneven_steps.uneven(self.graph, self.conflict, self.blame.culprits)
 
     def _culprit_exited_early(self) -> bool:
         exits = (self.graph.statuses[rank].exit for rank in self.blame.culprits)
@@ -119,11 +128,6 @@ class Classification:
         lines = [{place(op.call.path) for op in side.values() if op is not None} for side in self.conflict.sides]
         distinct = set().union(*lines)
         return not self.conflict.has_p2p and None not in distinct and len(distinct) == sum(map(len, lines))
-
-    def uneven_phase(self) -> Phase | None:
-        """The phase whose own loop some ranks ran for longer, such as an evaluation."""
-        op = self.current_ops[self.uneven.more[0]] if self.uneven is not None and self.uneven.skipped is None else None
-        return next((phase for phase in phases.of_call(op.call) if phase.unit), None) if op is not None else None
 
     def phase_advice(self) -> str:
         """A framework's advice for a phase that only one side is in, or that a culprit was in when it diverged."""

@@ -12,7 +12,7 @@ from ..waitgraph import exceptions
 from ..waitgraph.cycles import components, without
 from ..waitgraph.graph import WaitGraph
 from ..waitgraph.stacks import distributed_call, place
-from . import flags, pipeline, round_robin, uneven_steps
+from . import flags, phase_loops, pipeline, round_robin, uneven_steps
 from .call_pattern import LEVELS, LONG_RUN, PatternBreak, Patterns
 from .conflicts import Conflict, Side, earlier_mismatch
 from .first_divergence import MIN_REPEATS, Divergence, first_divergence
@@ -262,6 +262,11 @@ def _loaders_differ(case: _Case) -> Blame | None:
     return (None if case.graph.job.hidden else _unusual_step_count(case)) or case.undecided()
 
 
+def _stop_if_a_phase_was_uneven(case: _Case) -> Blame | None:
+    """One side generated more tokens, say. Whatever is new in the other side's later calls follows from that."""
+    return case.undecided() if phase_loops.uneven_phase(case.graph, case.conflict) else None
+
+
 def _broke_own_pattern(case: _Case) -> Blame | None:
     """Every rank of a side departed from the sequence of calls that it had been repeating."""
     least_run = LONG_RUN if case.cycle_is_doubtful else 0
@@ -392,6 +397,7 @@ TIE_BREAKERS: tuple[Callable[[_Case], Blame | None], ...] = (
     _created_group_alone,
     _stop_without_histories,
     _loaders_differ,
+    _stop_if_a_phase_was_uneven,
     _broke_own_pattern,
     _stop_if_cycle_is_doubtful,
     _diverged_from_peers,

@@ -45,13 +45,11 @@ class Disagreement:
 def _fix(found: Classification) -> str:
     if found.set_flag is not None:
         return found.set_flag.flag.advice
-    phase = found.uneven_phase()
-    return phase.uneven if phase is not None else advice.for_conflict(found)
+    return found.uneven_phase.uneven if found.uneven_phase else advice.for_conflict(found)
 
 
 def _unit(found: Classification) -> str:
-    phase = found.uneven_phase()
-    return "steps" if phase is None else phase.unit
+    return found.uneven_phase.unit if found.uneven_phase else "steps"
 
 
 def _undecided(found: Classification) -> str:

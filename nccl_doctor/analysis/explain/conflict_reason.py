@@ -25,7 +25,7 @@ def reason(say: Wording, found: Classification, likewise: Set[int]) -> str:
     if found.uneven is None or found.divergence is not None:
         parts += _sides(say, found)
     else:
-        parts.append(history.counts_told(say, found.conflict, found.uneven))
+        parts.append(history.counts_told(say, found.conflict, found.uneven, found.uneven_phase))
     if found.uneven is None and not blame.rank_only and found.set_flag is None:
         parts += _pattern_breaks(say, found)
     parts += [f"{say.rank(peer)} is the one that waits for {say.rank(rank)}" for rank, peer in blame.intended.items()]

@@ -2,6 +2,7 @@
 
 import re
 
+from ...frameworks import Phase
 from ...model import Call, Op, Process
 from .. import words
 from ..blame import uneven_steps
@@ -92,7 +93,7 @@ def shifts_told(say: Wording, shifts: dict[int, Shift]) -> list[str]:
     ]
 
 
-def counts_told(say: Wording, conflict: Conflict, uneven: Uneven) -> str:
+def counts_told(say: Wording, conflict: Conflict, uneven: Uneven, phase: Phase | None) -> str:
     if uneven.skipped is not None:
         call = uneven.skipped.call
         return f"{say.ranks(uneven.fewer)} came to {call.name}{words.at(place(call.path))} without a backward pass"
@@ -101,6 +102,9 @@ def counts_told(say: Wording, conflict: Conflict, uneven: Uneven) -> str:
         return _loaders_told(say, lengths)
     after_loop, in_loop = conflict.current_ops[uneven.fewer[0]], conflict.current_ops[uneven.more[0]]
     assert in_loop is not None
+    if phase is not None:
+        still = f"{say.verb(uneven.more, 'is', 'are')} still in it{words.at(place(in_loop.call.path))}"
+        return f"{say.verb(uneven.fewer, 'has', 'have')} finished {phase.text}; {still}"
     left_after, reached = _progress(say, conflict, uneven, after_loop, in_loop)
     told = (
         f"{say.ranks(uneven.fewer)} left the loop{left_after}; "
