@@ -2,7 +2,7 @@
 
 kind: collective-mismatch
 culprits: 0
-says: on every rank
+says: each writes its own shards
 at: dcp.save(state, checkpoint_id="nccl-doctor-runs/checkpoint")
 phase: distributed.checkpoint: saving
 fixed: --fixed
@@ -18,12 +18,12 @@ rank, device = start()
 model = fully_shard(torch.nn.Linear(8, 4).to(device))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
-for step in range(5):
+for _ in range(5):
     optimizer.zero_grad()
     model(torch.ones(4, 8, device=device)).sum().backward()
     optimizer.step()
-    if step == 2:
-        state = get_model_state_dict(model)
-        if rank == 0 or FIXED:
-            dcp.save(state, checkpoint_id="nccl-doctor-runs/checkpoint")
+
+state = get_model_state_dict(model)
+if rank == 0 or FIXED:
+    dcp.save(state, checkpoint_id="nccl-doctor-runs/checkpoint")
 finish()

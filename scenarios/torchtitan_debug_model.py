@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from common import FIXED, start
+from torch.distributed.fsdp import FSDPModule
 from torchtitan.components.data.loader import BaseDataLoader
 from torchtitan.components.data.types import TokenizedTrainingMicrobatch
 from torchtitan.components.loss import CrossEntropyLoss
@@ -85,9 +86,16 @@ class Shard(BaseDataLoader):
         pass
 
 
+def plain_rms_norm(x, shape, weight, eps):
+    """The GPU lab cannot run the backward pass of the fused one."""
+    return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt() * weight
+
+
+F.rms_norm = plain_rms_norm
 start()
 parallelism = ParallelismConfig(data_parallel_shard_degree=dist.get_world_size())
 model = build_model_config("debugmodel", seq_len=TOKENS, attn_backend="flex", parallelism=parallelism)
+model.local_compile_regions = []  # These too would need Triton.
 for layer in model.layers:
     sharding = layer.attention.inner_attention.sharding_config
     layer.attention.inner_attention = PlainAttention.Config(sharding_config=sharding)
@@ -112,6 +120,9 @@ config = Trainer.Config(
     dump_folder="nccl-doctor-runs/torchtitan-output",
 )
 trainer = config.build()
+for module in trainer.engine.model_parts[0].modules():
+    if isinstance(module, FSDPModule):
+        module.set_force_sum_reduction_for_comms(True)  # The GPU lab has no PREMUL_SUM.
 trainer.train()
 trainer.close()
 dist.destroy_process_group()

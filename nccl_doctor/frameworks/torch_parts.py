@@ -61,8 +61,29 @@ CHECKPOINT = Framework(
     "torch/distributed/checkpoint/",
     phases=(
         Phase(r"get_(\w+_)?state_dict", "state dict", advice="Get the state dict on every rank, and save it on one."),
-        Phase("save|async_save", "saving", advice="Call torch.distributed.checkpoint.save on every rank."),
-        Phase("load", "loading", advice="Call torch.distributed.checkpoint.load on every rank."),
+        Phase(
+            r"set_(\w+_)?state_dict",
+            "setting a state dict",
+            advice="Set the state dict on every rank. If only rank 0 has it, pass broadcast_from_rank0=True.",
+        ),
+        Phase(
+            "save|async_save|save_state_dict",
+            "saving",
+            advice=(
+                "Call torch.distributed.checkpoint.save on every rank: each writes its own shards. For a state dict "
+                "that one rank holds whole, pass no_dist=True."
+            ),
+            slow="The others wait by design until each rank has written its shards. If it is only slow, all is well.",
+            slow_for_waiters=False,
+        ),
+        Phase(
+            "load|load_state_dict",
+            "loading",
+            "state_dict_loader",
+            advice="Call torch.distributed.checkpoint.load on every rank, or pass no_dist=True to load on one.",
+            slow="The others wait by design until each rank has read its shards. If it is only slow, all is well.",
+            slow_for_waiters=False,
+        ),
     ),
 )
 COMPILE = Framework(

@@ -20,6 +20,7 @@ SCORE = f"{GRPO} trl/trainer/grpo_trainer.py:_prepare_inputs,_generate_and_score
 SAVE = f"{BETWEEN_STEPS},_save_checkpoint,save_model,_save transformers/modeling_utils.py:save_pretrained"
 GOES_FIRST = "accelerate/state.py:main_process_first,_goes_first,wait_for_everyone"
 PREPARE = "train.py:main trl/trainer/sft_trainer.py:__init__,_prepare_dataset"
+DCP = "train.py:main torch/distributed/checkpoint/state_dict_saver.py:save"
 TITAN = "train.py:main torchtitan/trainer.py:train"
 
 
@@ -115,6 +116,7 @@ def absent_in(frames, awaited=f"{EPOCH},training_step", **outcome):
         (f"{STEP_END} {GENERATE}", f"{EPOCH},training_step"),
         (f"{SCORE},_generate {GENERATE}", f"{SCORE},_generate {GATHER}"),
         (f"{PREPARE} datasets/arrow_dataset.py:map", f"{PREPARE} {GOES_FIRST}"),
+        (f"{DCP},_save_state_dict,write_data", f"{DCP},_save_state_dict"),
         ("train.py:tokenize", "train.py:main transformers/training_args.py:main_process_first"),
     ],
 )
