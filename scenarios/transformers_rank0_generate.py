@@ -33,7 +33,7 @@ class PrintSample(TrainerCallback):
 
 sharding = DistributedConfig(fsdp_size=dist.get_world_size())
 with pretrained:
-    model = LlamaForCausalLM.from_pretrained(pretrained.name, distributed_config=sharding)
+    model = LlamaForCausalLM.from_pretrained(pretrained.name, distributed_config=sharding, use_kernels=False)
 # With average_tokens_across_devices, gloo would abort on two all_gathers of different sizes, where NCCL hangs.
 arguments = TrainingArguments(
     **tiny.settings(device), max_steps=6, save_strategy="no", average_tokens_across_devices=False

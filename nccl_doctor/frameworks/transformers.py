@@ -65,12 +65,12 @@ _GENERATION = Phase(
 )
 
 
-def _flag(name: str, leads_to: str = "") -> Flag:
+def _flag(name: str, leads_to: str = "", hint: str = "") -> Flag:
     advice = (
         f"Set control.{name} on every rank in the same step: the Trainer does not share it between ranks. Decide by "
         "state.global_step, or all_reduce the decision first."
     )
-    return Flag(name, f"control.{name}", advice, leads_to)
+    return Flag(name, f"control.{name}", f"{advice} {hint}".rstrip(), leads_to)
 
 
 TRANSFORMERS = Framework(
@@ -131,7 +131,7 @@ TRANSFORMERS = Framework(
         Phase("train|_inner_training_loop", "training", _TRAINER),
     ),
     flags=(
-        _flag("should_training_stop"),
+        _flag("should_training_stop", hint="EarlyStoppingCallback needs the same metric on every rank."),
         _flag("should_epoch_stop"),
         _flag("should_save", _SAVING.text),
         _flag("should_evaluate", _EVALUATION.text),

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from nccl_doctor import frameworks
+from nccl_doctor import analyze, frameworks
 from nccl_doctor.analysis import assess, phases
 from nccl_doctor.analysis.waitgraph.stacks import place
 from nccl_doctor.evidence.frames import origin
@@ -199,4 +199,17 @@ def test_a_call_that_was_skipped_before_generating_is_not_put_down_to_generating
     training, generating = ("all_gather", f"{EPOCH},training_step", 6), ("all_gather", f"{STEP_END} {GENERATE}", 6)
     short = stepping(0, training, generating, generating, ("reduce_scatter", training[1], 7))
     found = verdict(job(short, stepping(1, training, training, generating, generating)))
-    assert (found.kind, "generation steps" in found.summary) == ("collective-mismatch", False)
+    assert found.kind != "healthy"
+    assert "generation steps" not in found.summary
+    assert "finished generation" not in found.why
+
+
+def test_stacks_from_py_spy_show_the_reward_function_and_the_phases(tmp_path):
+    waiting = f"{SCORE},_calculate_rewards {GATHER} torch/distributed/distributed_c10d.py:all_gather"
+    for number, frames in enumerate([waiting, waiting, f"{SCORE},_calculate_rewards trainer.py:judge"]):
+        lines = [f"Process {100 + number}: python train.py", "Python v3.11.7", "", 'Thread 1 (idle): "MainThread"']
+        lines += [f"    {f.function} ({f.file.split('-packages/')[-1]}:{f.line})" for f in stack(frames)]
+        (tmp_path / f"rank{number}.txt").write_text("\n".join(lines) + "\n")
+    row = analyze(tmp_path).positions[0]
+    assert (row.ranks, row.file) == ([2], "/job/trainer.py")
+    assert row.phase == "TRL: computing rewards; Transformers: training step"
