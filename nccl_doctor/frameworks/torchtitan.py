@@ -33,7 +33,7 @@ TORCHTITAN = Framework(
         Phase("train_step", "training step"),
     ),
     uneven=(
-        "A rank whose data runs out leaves torchtitan's loop alone. Let the data loader repeat its data, or set "
-        "training.steps to a number that every rank has data for."
+        "A rank whose data runs out leaves torchtitan's loop without the others. Let the data loader repeat its data, "
+        "or set training.steps to a number that every rank has data for."
     ),
 )

@@ -133,12 +133,13 @@ class Classification:
         """A framework's advice for a phase that only one side is in, or that a culprit was in when it diverged."""
         earlier = [text for divergence in self.divergences.values() for text in _advice(divergence.stops[0])]
         extra = [text for call in islice(self.blame.rank_only.values(), 1) for text in _advice(call.op.call)]
-        if self.blame.rank_only or any(not divergence.skipped for divergence in self.divergences.values()):
-            return next(iter(earlier + extra), "")  # The others are in whichever phase came next, and rightly so.
         sides = sorted(self.conflict.sides, key=self.blame.culprits.isdisjoint)
         found = [_advice(op.call) for side in sides for op in islice(filter(None, side.values()), 1)]
         shared = set.intersection(*map(set, found)) if len(found) == len(sides) else set()
-        return next(iter(earlier + [text for advice in found for text in advice if text not in shared]), "")
+        if self.blame.rank_only or any(not divergence.skipped for divergence in self.divergences.values()):
+            found = found[:1]  # After a culprit's extra call, the others are rightly in whichever phase came next.
+        now = [text for advice in found for text in advice if text not in shared]
+        return next(iter(earlier + extra + now), "")
 
 
 def _advice(call: Call) -> list[str]:
