@@ -25,6 +25,9 @@ if any(word in source for word in ("DistributedDataParallel", "fully_shard", "co
     import torch.distributed.fsdp
 for name in re.findall(r"^needs: (deepspeed|accelerate)$", source, re.MULTILINE):
     importlib.import_module(name)
+# These packages import their parts on first use, which takes much longer than a scenario's own work.
+for statement in re.findall(r"^(?:from|import) (?:(?:tiny_)?transformers|trl|torchmetrics) .*$", source, re.MULTILINE):
+    exec(statement)
 
 with socket.create_server(("127.0.0.1", 0)) as server:
     port = server.getsockname()[1]

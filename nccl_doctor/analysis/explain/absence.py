@@ -185,4 +185,6 @@ def _fix_for_activity(graph: WaitGraph, rank: int) -> str:
         return "Find out why that call does not return. While it holds the GIL, nothing else in the rank runs."
     if ThreadView(process).is_in_loader:
         return "Look at what the dataset is reading. DataLoader(timeout=...) turns such a wait into an error."
-    return advice.stuck_kernel(process) if awaits_own_gpu(graph, rank) else ""
+    if awaits_own_gpu(graph, rank):
+        return advice.stuck_kernel(process)
+    return phases.stuck_advice(ThreadView(process).frames)

@@ -1,6 +1,5 @@
 """What keeps a rank away from the operation that others wait in."""
 
-from ... import frameworks
 from ...model.backends import NCCL
 from .. import phases
 from ..waitgraph.graph import PendingOp, WaitGraph
@@ -18,5 +17,4 @@ def awaits_own_gpu(graph: WaitGraph, rank: int) -> bool:
 def slow_phase_advice(graph: WaitGraph, rank: int, pending: PendingOp) -> str:
     """Empty unless the rank, or those that wait for it, are in a framework phase that can be slow by design."""
     frames = ThreadView(graph.processes[rank]).frames if rank in graph.processes else ()
-    found = (*phases.of_call(pending.call), *(phase for _, phase in frameworks.phases(frames)))
-    return next((phase.slow for phase in found if phase.slow), "")
+    return phases.slow_advice(frames, pending.call)

@@ -11,6 +11,7 @@ _TRIGGERS = {
     "torch.distributed.distributed_c10d": "install",
     "torch.distributed.launcher.api": "rendezvous",
     "jax._src.distributed": "jax_world",
+    "transformers.trainer_callback": "trainer_control",
 }
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
