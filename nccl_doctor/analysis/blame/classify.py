@@ -2,12 +2,12 @@
 
 from itertools import islice
 
-from ...model import Kind
+from ...model import Call, Kind
 from .. import phases
 from ..waitgraph.backends import makes_groups
 from ..waitgraph.graph import WaitGraph
 from ..waitgraph.stacks import loops, place
-from . import uneven_steps
+from . import flags, phase_loops, uneven_steps
 from .conflicts import Conflict
 from .culprit import Blame, divergence_of
 
@@ -25,8 +25,12 @@ class Classification:
         self.current_ops = conflict.current_ops
         self.ops = [op for op in self.current_ops.values() if op is not None]
         self._culprit_left = bool(blame.culprits) and all(self.current_ops[r] is None for r in blame.culprits)
-        is_explained = bool(blame.errors or blame.shifts or blame.withheld) or self._culprit_exited_early()
-        has_history = not is_explained and not uneven_steps.differing_loader_lengths(graph, conflict)
+        is_explained = bool(blame.errors or blame.shifts or blame.withheld)
+        self.set_flag = None if is_explained or blame.rank_only else self._set_flag()
+        is_explained = is_explained or self.set_flag is not None or self._culprit_exited_early()
+        in_phase = None if is_explained or blame.rank_only else self._uneven_phase()
+        self.uneven_phase = in_phase.phase if in_phase else None
+        has_history = not (is_explained or in_phase or uneven_steps.differing_loader_lengths(graph, conflict))
         traced = sorted(blame.culprits)[:MAX_TRACED] if has_history else []
         self.divergences = {rank: divergence for rank in traced if (divergence := divergence_of(graph, conflict, rank))}
         for rank, call in blame.rank_only.items():  # Any other divergence is that call's consequence.
@@ -34,10 +38,23 @@ class Classification:
                 del self.divergences[rank]
         self.divergence = self.divergences.get(min(blame.culprits, default=-1))
         is_explained = is_explained or bool(blame.rank_only)
-        may_be_uneven = not (is_explained or self._diverged_within_a_step() or self._took_another_branch())
-        self.uneven = uneven_steps.uneven(graph, conflict, blame.culprits) if may_be_uneven else None
+        self.uneven = in_phase.uneven if in_phase else None if is_explained else self._uneven_steps()
         self.about_creation = not blame.errors and self.uneven is None and self._is_about_creation()
         self.kind = self._kind()
+
+    def _set_flag(self) -> flags.SetFlag | None:
+        """A flag that tells the culprits from the other ranks."""
+        found = flags.one_sided(self.graph, self.conflict)
+        return found if found is not None and self.blame.culprits in (set(), found.ranks, found.others) else None
+
+    def _uneven_phase(self) -> phase_loops.UnevenPhase | None:
+        found, culprits = phase_loops.uneven_phase(self.graph, self.conflict), self.blame.culprits
+        return found if found is not None and culprits <= {*found.uneven.fewer, *found.uneven.more} else None
+
+    def _uneven_steps(self) -> uneven_steps.Uneven | None:
+        if self._diverged_within_a_step() or self._took_another_branch():
+            return None
+        return uneven_steps.uneven(self.graph, self.conflict, self.blame.culprits)
 
     def _culprit_exited_early(self) -> bool:
         exits = (self.graph.statuses[rank].exit for rank in self.blame.culprits)
@@ -70,6 +87,8 @@ class Classification:
         conflict = self.conflict
         if self.about_creation or self.blame.shifts:
             return "group-order"
+        if self.set_flag is not None:
+            return "collective-mismatch" if self.set_flag.flag.leads_to else "uneven-steps"
         if self.blame.rank_only and not conflict.has_p2p:
             return "collective-mismatch"
         if self.uneven is not None or (self.divergence is not None and self.divergence.is_backward):
@@ -112,10 +131,17 @@ class Classification:
 
     def phase_advice(self) -> str:
         """A framework's advice for a phase that only one side is in, or that a culprit was in when it diverged."""
-        calls = [op.call for side in self.conflict.sides for op in islice(filter(None, side.values()), 1)]
-        found = [{phase.advice for phase in phases.of_call(call)} - {""} for call in calls]
-        shared = set.intersection(*found) if len(found) == len(self.conflict.sides) else set()
-        earlier = [
-            phase.advice for divergence in self.divergences.values() for phase in phases.of_call(divergence.stops[0])
-        ]
-        return next(filter(None, (*earlier, *(text for advice in found for text in sorted(advice - shared)))), "")
+        earlier = [text for divergence in self.divergences.values() for text in _advice(divergence.stops[0])]
+        extra = [text for call in islice(self.blame.rank_only.values(), 1) for text in _advice(call.op.call)]
+        sides = sorted(self.conflict.sides, key=self.blame.culprits.isdisjoint)
+        found = [_advice(op.call) for side in sides for op in islice(filter(None, side.values()), 1)]
+        shared = set.intersection(*map(set, found)) if len(found) == len(sides) else set()
+        if self.blame.rank_only or any(not divergence.skipped for divergence in self.divergences.values()):
+            found = found[:1]  # After a culprit's extra call, the others are rightly in whichever phase came next.
+        now = [text for advice in found for text in advice if text not in shared]
+        return next(iter(earlier + extra + now), "")
+
+
+def _advice(call: Call) -> list[str]:
+    """That of the outermost framework comes first, since the user's code called that one."""
+    return [phase.advice for phase in phases.of_call(call) if phase.advice]

@@ -11,7 +11,8 @@ from ...model import Failure, Op, State
 from ..waitgraph import exceptions
 from ..waitgraph.cycles import components, without
 from ..waitgraph.graph import WaitGraph
-from . import pipeline, round_robin, uneven_steps
+from ..waitgraph.stacks import distributed_call, place
+from . import flags, phase_loops, pipeline, round_robin, uneven_steps
 from .call_pattern import LEVELS, LONG_RUN, PatternBreak, Patterns
 from .conflicts import Conflict, Side, earlier_mismatch
 from .first_divergence import MIN_REPEATS, Divergence, first_divergence
@@ -117,7 +118,8 @@ def _own_exception(case: _Case) -> Blame | None:
     """A rank was handling an exception of its own. One that every side has from the same line decides nothing."""
     errors = {}
     for rank, op in case.conflict.current_ops.items():
-        if error := _error_in_flight(case.graph, rank, op):
+        error = _error_in_flight(case.graph, rank, op)
+        if error is not None and not (case.conflict.form == "mismatch" and _came_of_the_call(error, op)):
             errors[rank] = error
     origins = {rank: (error.type, error.frames[:1]) for rank, error in errors.items()}
     shared = set.intersection(*({origins[rank] for rank in side if rank in origins} for side in case.sides))
@@ -135,6 +137,13 @@ def _error_in_flight(graph: WaitGraph, rank: int, op: Op | None) -> Failure | No
     since = [other for other in ops if other.error == error and graph.completion.is_finished(rank, other)]
     keeps_training = len(since) > MAX_CLEAN_UP_CALLS or len({other.step for other in since}) > 2
     return None if keeps_training else error
+
+
+def _came_of_the_call(error: Failure, op: Op | None) -> bool:
+    """Whether torch raised it on the data that this call received, as all_gather_object does on a senseless size."""
+    if op is None or op.error == error or not distributed_call(error.frames[:1]):
+        return False
+    return place(op.call.path) is not None and place(op.call.path) == place(error.frames)
 
 
 def _group_out_of_turn(case: _Case) -> Blame | None:
@@ -217,6 +226,14 @@ def _called_under_branch_on_rank(case: _Case) -> Blame | None:
     return Blame(set(rank_only), rank_only=rank_only, by_rule=True) if rank_only else None
 
 
+def _set_flag_alone(case: _Case) -> Blame | None:
+    """A callback told the trainer to stop, save, evaluate or log, and did not tell it on the other ranks."""
+    found = flags.one_sided(case.graph, case.conflict)
+    if found is None or len(found.ranks) > len(found.others):
+        return None
+    return Blame(set(found.ranks), by_rule=True, by_history=True)
+
+
 def _created_group_alone(case: _Case) -> Blame | None:
     """One rank is in a new_group call that no other rank has made. Torch requires every rank to make it."""
     creating = {rank: op for rank, op in case.conflict.current_ops.items() if op and op.call.name == "new_group"}
@@ -251,6 +268,11 @@ def _loaders_differ(case: _Case) -> Blame | None:
     if not uneven_steps.differing_loader_lengths(case.graph, case.conflict):
         return None
     return (None if case.graph.job.hidden else _unusual_step_count(case)) or case.undecided()
+
+
+def _stop_if_a_phase_was_uneven(case: _Case) -> Blame | None:
+    """One side generated more tokens, say. Whatever is new in the other side's later calls follows from that."""
+    return case.undecided() if phase_loops.uneven_phase(case.graph, case.conflict) else None
 
 
 def _broke_own_pattern(case: _Case) -> Blame | None:
@@ -380,9 +402,11 @@ TIE_BREAKERS: tuple[Callable[[_Case], Blame | None], ...] = (
     _outvoted,
     _stop_if_voters_are_hidden,
     _called_under_branch_on_rank,
+    _set_flag_alone,
     _created_group_alone,
     _stop_without_histories,
     _loaders_differ,
+    _stop_if_a_phase_was_uneven,
     _broke_own_pattern,
     _stop_if_cycle_is_doubtful,
     _diverged_from_peers,

@@ -2,12 +2,14 @@
 
 import re
 
+from ...frameworks import Phase
 from ...model import Call, Op, Process
 from .. import words
 from ..blame import uneven_steps
 from ..blame.call_pattern import PatternBreak
 from ..blame.conflicts import Conflict
 from ..blame.first_divergence import Divergence
+from ..blame.flags import SetFlag
 from ..blame.round_robin import Shift
 from ..blame.uneven_steps import Uneven
 from ..waitgraph.graph import WaitGraph
@@ -45,6 +47,30 @@ def divergence_told(say: Wording, ranks: list[int], divergence: Divergence, call
     return told
 
 
+def flag_mistake(found: SetFlag, rank: int) -> str:
+    """`set control.should_save, and the others did not`."""
+    if rank in found.ranks:
+        return f"set {found.flag.text}" + (
+            " more often than the others" if found.usually else ", and the others did not"
+        )
+    if found.usually:
+        return f"set {found.flag.text} less often than the others"
+    return f"did not set {found.flag.text}, and the others did"
+
+
+def flag_told(say: Wording, found: SetFlag) -> str:
+    path = found.event.path
+    # A library's own callback, such as EarlyStoppingCallback, has no line of the user's.
+    where = f"{path[0].function}{words.at(path[0])}" if path else "a callback"
+    told = f"on {say.ranks(found.ranks)}, {where} set {found.flag.text}"
+    if found.times > 1:
+        theirs = words.count(found.usually, "time") if found.usually else "never"
+        counts = f"{found.times} times there, and {theirs} on {say.ranks(found.others)}"
+        return f"{told}. Apart from the trainer's own schedule, it was set {counts}"
+    passes = words.count(found.steps, "backward pass", "backward passes")
+    return f"{told} after {passes}; on {say.ranks(found.others)} it did not"
+
+
 def pattern_break_told(say: Wording, rank: int, pattern_break: PatternBreak, is_now: bool) -> str:
     op, expected, _ = pattern_break
     usual = f"{expected.call.name}{words.at(place(expected.call.path))}"
@@ -67,7 +93,7 @@ def shifts_told(say: Wording, shifts: dict[int, Shift]) -> list[str]:
     ]
 
 
-def counts_told(say: Wording, conflict: Conflict, uneven: Uneven) -> str:
+def counts_told(say: Wording, conflict: Conflict, uneven: Uneven, phase: Phase | None) -> str:
     if uneven.skipped is not None:
         call = uneven.skipped.call
         return f"{say.ranks(uneven.fewer)} came to {call.name}{words.at(place(call.path))} without a backward pass"
@@ -76,6 +102,9 @@ def counts_told(say: Wording, conflict: Conflict, uneven: Uneven) -> str:
         return _loaders_told(say, lengths)
     after_loop, in_loop = conflict.current_ops[uneven.fewer[0]], conflict.current_ops[uneven.more[0]]
     assert in_loop is not None
+    if phase is not None:
+        still = f"{say.verb(uneven.more, 'is', 'are')} still in it{words.at(place(in_loop.call.path))}"
+        return f"{say.verb(uneven.fewer, 'has', 'have')} finished {phase.text}; {still}"
     left_after, reached = _progress(say, conflict, uneven, after_loop, in_loop)
     told = (
         f"{say.ranks(uneven.fewer)} left the loop{left_after}; "

@@ -1,6 +1,5 @@
 """What keeps a rank away from the operation that others wait in."""
 
-from ... import frameworks
 from ...model import NOTICEABLE, Process
 from ...model.backends import NCCL
 from .. import phases
@@ -22,8 +21,7 @@ def slow_phase_advice(graph: WaitGraph, rank: int, pending: PendingOp) -> str:
     if _is_another_worlds_turn(graph, rank, pending):
         return "Worlds that take turns, as a trainer and an inference engine do, wait for each other by design."
     frames = ThreadView(graph.processes[rank]).frames if rank in graph.processes else ()
-    found = (*phases.of_call(pending.call), *(phase for _, phase in frameworks.phases(frames)))
-    return next((phase.slow for phase in found if phase.slow), "")
+    return phases.slow_advice(frames, pending.call)
 
 
 def _is_another_worlds_turn(graph: WaitGraph, rank: int, pending: PendingOp) -> bool:

@@ -16,6 +16,7 @@ _TRIGGERS = {
     "ray._private.function_manager": "ray_processes",
     "ray.actor": "ray_processes",
     "ray.train.v2._internal.execution.worker_group.thread_runner": "ray_processes",
+    "transformers.trainer_callback": "trainer_control",
 }
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
