@@ -115,6 +115,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.timeouts
 	$(BIN)/python -m benchmarks.dumps
 	$(BIN)/python -m benchmarks.cluster_scale
+	$(BIN)/python -m benchmarks.pooling_scale
 	$(BIN)/python -m benchmarks.tui
 
 screenshot: $(READY)

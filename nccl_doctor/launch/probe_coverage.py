@@ -90,7 +90,7 @@ class ProbeCoverage:
             self._is_settled = leads
             if self._has_warned and leads:
                 self._console.say("all ranks are watched now.")
-        elif any(beat.under_way for beat in beats):
+        elif any(beat.under_way and beat.members for beat in beats):
             self._incomplete_since = self._incomplete_since or time.monotonic()
             if time.monotonic() - self._incomplete_since > MISSING_RANKS_TIMEOUT * slowdown:
                 self._is_settled = True
@@ -131,8 +131,8 @@ class ProbeCoverage:
         if self._peer:
             return (
                 f"{seen}: {shown(self._run.path)} is not shared with the other nodes. Each node will report what it "
-                "sees. For one verdict, give --run-dir on a shared file system, or afterwards run `nccl-doctor "
-                "analyze` on all nodes' run directories or console logs."
+                "sees. For one verdict, give --run-dir on a shared file system or a working NCCL_DOCTOR_LINK, or "
+                "afterwards run `nccl-doctor analyze` on all nodes' run directories or console logs."
             )
         return (
             f"{seen}, and the rest are not watched. Either {self._run.path} is not shared with their nodes "

@@ -15,7 +15,7 @@ from ..model import Arguments, Citation, OtherWait, Outcome, SilentNode, Splits,
 from ..node import rundir_paths
 from ..node.rundir_paths import RunDir
 
-FORMAT = 6
+FORMAT = 7
 
 T = TypeVar("T")
 

@@ -23,7 +23,8 @@ def node_lost(ctx: Context) -> list[Detection]:
     Needs: the node agents' heartbeats under `run`, or a Slurm step that could not start there under `attach`.
 
     Silent when: the node went silent at another time, or its ranks are known to be running, because a node agent also
-    goes silent when only its file system hangs. Also when most nodes are silent, or the job was cancelled.
+    goes silent when only its file system hangs. Also when its evidence came over `NCCL_DOCTOR_LINK`,
+    when most nodes are silent, or when the job was cancelled.
 
     Example:
 
