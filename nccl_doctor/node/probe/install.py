@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from . import cuda, groups, kernels, layout, ranks, stores, threads, training, variables, waits
+from . import cuda, groups, kernels, layout, ranks, step_watch, stores, threads, training, variables, waits
 from . import recorder as probe
 from .creation import Creation
 from .guard import hide_from_dynamo, safely
@@ -28,6 +28,7 @@ def install(c10d: Any) -> None:
             safely(cuda.install, torch)
             safely(lambda: variables.settle_torch(torch, groups.torch_version()))
         recorder = ranks.become_rank()
+        safely(step_watch.start_clock, recorder)
         if not sees_all:
             recorder.note_gap(layout.UNSEEN_CALLS)
         return recorder

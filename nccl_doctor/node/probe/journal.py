@@ -33,7 +33,7 @@ class Journal:
             os.close(descriptor)
 
     def known(self, sort: str) -> dict[Hashable, int]:
-        """The numbers given so far to values of one sort: "signature", "path" or "error"."""
+        """The numbers given so far to values of one sort: "signature", "path", "error" or "place"."""
         return self._numbers.setdefault(sort, {})
 
     def number(self, sort: str, key: Hashable, value: Any, limit: int = MAX_NUMBERED) -> int:

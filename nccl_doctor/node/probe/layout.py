@@ -10,6 +10,7 @@ Each process has these files, which differ only in their suffix:
   and what its threads wait for outside torch.distributed.
 - `.held`: faulthandler's dump of all stacks, if py-spy is not permitted and a thread has held the GIL for long.
 - `.methods`: a memory-mapped file, only in a Ray actor. It says which of the actor's methods run and have run.
+- `.timing`: a memory-mapped file with the times of the latest steps, and samples of where the main thread was.
 - `.saved`: empty. The agent creates it once it has saved the end of this process's program in the run directory.
 
 The probe uses these terms:
@@ -36,8 +37,11 @@ SPAWNER_VARIABLE = "NCCL_DOCTOR_SPAWNER"
 # Carries the launcher's variables to the workers of a Ray cluster that was already running.
 RAY_VARIABLE = "NCCL_DOCTOR_RAY"
 
+# With "0", the probe neither times steps nor samples stacks.
+STRAGGLERS_VARIABLE = "NCCL_DOCTOR_STRAGGLERS"
+
 JOURNAL, RING, STATUS, HELD, SAVED = ".journal", ".ring", ".status", ".held", ".saved"
-METHODS = ".methods"
+METHODS, TIMING = ".methods", ".timing"
 
 NCCL_LOG = "nccl.%h.%p.log"  # The file name in the NCCL_DEBUG_FILE that the launcher sets.
 SPY_WORKS = "spy-works"  # The agent creates this file once py-spy has succeeded on a process.
@@ -104,3 +108,21 @@ MAIN_IDENT, MAIN_TASK, RUNNING, METHOD, RAISED, RAISED_AT, COUNTS = range(7)
 METHOD_SLOTS = 256
 TRAINING = "<training function>"  # Ray Train's training function counts as a method of this name.
 METHODS_SIZE = (COUNTS + METHOD_SLOTS) * FIELD.size
+
+# The first words of the `.timing` file: how many rows and samples have been written, how often NCCL's status has been
+# read, and how many of those readings found the GPU inside a collective. Ring buffers of rows and samples follow.
+TIMING_HEADER = struct.Struct("=4Q")
+ROWS_WRITTEN, SAMPLES_WRITTEN, READINGS, IN_COLLECTIVE = range(4)
+SEGMENTS = LOADING, AFTER_BATCH, AFTER_FORWARD, IN_BACKWARD, AFTER_BACKWARD, AFTER_UPDATE = range(6)
+# A row has totals at the end of a step: the time, the steps, the event that ends a step, the time spent waiting for
+# calls, and the rest of the time in each segment.
+ROW = struct.Struct(f"={4 + len(SEGMENTS)}Q")
+# A sample has its time, the time that it stands for, its segment, the time since that began, and a number for its place.
+SAMPLE = struct.Struct("=5Q")
+ROW_SLOTS = SAMPLE_SLOTS = 256
+ROWS_AT = TIMING_HEADER.size
+SAMPLES_AT = ROWS_AT + ROW_SLOTS * ROW.size
+TIMING_SIZE = SAMPLES_AT + SAMPLE_SLOTS * SAMPLE.size
+# What a sampled stack is doing. If several apply, the first counts. All but "call" are values of the model's Activity.
+ACTIVITIES = ("gc", "call", "compile", "checkpoint", "loader", "backward", "forward", "optimizer", "code")
+GC, CALL, COMPILE, CHECKPOINT, LOADER, BACKWARD, FORWARD, OPTIMIZER, CODE = range(len(ACTIVITIES))

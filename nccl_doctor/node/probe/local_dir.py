@@ -7,6 +7,7 @@ import fcntl
 import functools
 import hashlib
 import json
+import mmap
 import os
 import subprocess
 import sys
@@ -49,6 +50,17 @@ def open_local(path: str, flags: int) -> int:
         return os.open(name, flags | os.O_NOFOLLOW, 0o600, dir_fd=directory)
     finally:
         os.close(directory)
+
+
+def map_file(path: str, size: int) -> memoryview:
+    """Creates a file in the local directory, and maps it into memory."""
+    descriptor = open_local(path, os.O_RDWR | os.O_CREAT)
+    try:
+        # Reserve the space now. A write to a sparse mapping on a full disk would kill the rank with SIGBUS.
+        os.posix_fallocate(descriptor, 0, size)
+        return memoryview(mmap.mmap(descriptor, size))
+    finally:
+        os.close(descriptor)
 
 
 def _open_directory(path: str) -> int:

@@ -1,4 +1,4 @@
-"""The probe's only thread. While a rank makes no calls, this thread writes the rank's `.status` file.
+"""The probe's only thread. It runs `step_watch` and, while a rank makes no calls, writes the rank's `.status` file.
 
 That file has what only the process itself can find out: the Flight Recorder's status, the exception that is being
 handled, what each thread waits for outside torch.distributed, and the stacks if py-spy is not permitted.
@@ -20,6 +20,7 @@ from .guard import safely, signals_blocked
 from .paths import describe_error, stack_of
 from .recorder import Recorder
 from .status import Status
+from .step_watch import StepWatch
 
 INTERVAL = 0.25
 MAX_REVIVALS = 3
@@ -40,6 +41,7 @@ class Poller:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._status = Status(recorder)
+        self._steps: StepWatch | None = None
         self._published = ""
         self._agent: int | None = None
         self._revivals = 0
@@ -51,7 +53,15 @@ class Poller:
         if safely(self._until_joined):
             for round in itertools.count(1):
                 safely(self._watch, round)
-                time.sleep(INTERVAL)
+                if not safely(self._watch_steps):
+                    time.sleep(INTERVAL)
+
+    def _watch_steps(self) -> bool:
+        """Returns True if that has taken up the time until the next round."""
+        recorder = self._recorder
+        if self._steps is None and recorder.clock is not None:
+            self._steps = StepWatch(recorder, recorder.clock, self._status)
+        return self._steps is not None and not self._is_exiting and self._steps.watch(INTERVAL)
 
     def _until_joined(self) -> bool:
         """Publishes stacks until the process joins a world. Returns False if py-spy turns out to work before that.

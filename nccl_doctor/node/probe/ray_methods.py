@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import mmap
 import os
 import sys
 import threading
@@ -30,12 +29,7 @@ class Methods:
 
     def __init__(self, recorder: probe.Recorder) -> None:
         self.recorder = recorder
-        descriptor = local_dir.open_local(recorder.stem + layout.METHODS, os.O_RDWR | os.O_CREAT)
-        try:
-            os.posix_fallocate(descriptor, 0, layout.METHODS_SIZE)
-            self._words = memoryview(mmap.mmap(descriptor, layout.METHODS_SIZE)).cast("Q")
-        finally:
-            os.close(descriptor)
+        self._words = local_dir.map_file(recorder.stem + layout.METHODS, layout.METHODS_SIZE).cast("Q")
         self._numbers: dict[str, int] = {}
         self._main = recorder.threads.own
         self._running: Counter[probe.ThreadState] = Counter()  # Coroutines share a thread.

@@ -19,6 +19,7 @@ from .journal import Journal
 from .layout import ASKED, BLOCKED, ENDED_AT, STATE, STREAM, THREAD, WAIT, WAITED_AT
 from .paths import Paths, describe_error
 from .ring import Channel, Record, Ring
+from .step_clock import StepClock
 from .streams import Streams
 from .transitions import Event, Transitions
 
@@ -75,6 +76,7 @@ class Recorder:
         self.threads = _Threads(self.started_at)
         self.ring: Ring | None = None  # Only a process that joins a world has one.
         self.transitions: Transitions | None = None
+        self.clock: StepClock | None = None  # Only a rank of torch has one.
         # The probe's thread calls this while the rank makes no calls.
         self.when_quiet: Callable[[], None] | None = None
         self.poller: threading.Thread | None = None
@@ -153,9 +155,14 @@ class Recorder:
         )
         return event
 
-    def milestone(self, name: str) -> None:
-        """Records a part of a training step that is not a call, such as a backward pass. See `model.Transition`."""
+    def milestone(self, name: str, segment: int | None = None) -> None:
+        """Records a part of a training step that is not a call, such as a backward pass. See `model.Transition`.
+
+        `segment` is the one that begins here. See `step_clock`.
+        """
         if self.transitions is not None and not self.threads.own.id:
+            if segment is not None and self.clock is not None:
+                self.clock.enter(segment)
             with self.lock:
                 if (event := self.transitions.event(name, self.paths.number(sys._getframe(1)))) is not None:
                     self.transitions.visit(event, self.steps, layout.MAIN_THREAD)

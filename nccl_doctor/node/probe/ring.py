@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import mmap
-import os
 import threading
 from array import array
 from time import monotonic_ns
 
 from . import layout
 from .layout import ASKED, BLOCKED, CALLED, POLLED, RING_SLOTS, STATE, WAIT
-from .local_dir import open_local
+from .local_dir import map_file
 
 _pack_into = layout.RECORD.pack_into
 _CALLS = layout.CALLS_AT // layout.FIELD.size
@@ -49,13 +47,7 @@ class Ring:
     """
 
     def __init__(self, stem: str) -> None:
-        descriptor = open_local(stem + layout.RING, os.O_RDWR | os.O_CREAT | os.O_EXCL)
-        try:
-            # Reserve the space now. A write to a sparse mapping on a full disk would kill the rank with SIGBUS.
-            os.posix_fallocate(descriptor, 0, layout.SIZE)
-            self.memory = memoryview(mmap.mmap(descriptor, layout.SIZE))
-        finally:
-            os.close(descriptor)
+        self.memory = map_file(stem + layout.RING, layout.SIZE)
         self.words = self.memory.cast("Q")
         self.calls = 0
         self._mark_words: dict[int, int] = {}

@@ -38,6 +38,18 @@ class Status:
         """The fields of a `rundir.schema.StoredCounters` for each backend of each group."""
         groups = list(self._recorder.groups.values())
         backends = {backend for group in groups for backend in group.values() if backend.recorder_id is not None}
+        return self._counters(backends)
+
+    def is_in_collective(self) -> bool | None:
+        """Whether the GPU is running a collective. Only the `nccl` backend says so, and only if the job times them."""
+        if not _is_timed():
+            return None
+        backends = (backend for group in list(self._recorder.groups.values()) for backend in group.values())
+        own = {it for it in backends if it.recorder_id is not None and it.rules.is_nccl and not it.is_hooked}
+        found = self._counters(own)
+        return any(counters["started"] > counters["completed"] for counters in found) if found else None
+
+    def _counters(self, backends: set[Backend]) -> list[dict[str, Any]]:
         # Do not read the status while a call may be creating a communicator. Torch reads its maps without a lock, and
         # such a call adds to them without holding the GIL.
         with self._recorder.lock:
@@ -72,9 +84,13 @@ class Status:
         counters = {"group": backend.group, "backend": backend.name, "enqueued": enqueued, "completed": completed}
         if backend.hook is not None and backend.is_hooked:
             return _by_hook(counters, backend.hook, reading.unfinished)
-        if backend.rules.is_nccl and (started >= 0 or any(os.environ.get(name) == "1" for name in _TIMING)):
+        if backend.rules.is_nccl and (started >= 0 or _is_timed()):
             counters["started"] = started
         return counters
+
+
+def _is_timed() -> bool:
+    return any(os.environ.get(name) == "1" for name in _TIMING)
 
 
 def _by_hook(counters: dict[str, Any], hook: Hook, unfinished: list[dict[str, Any]] | None) -> dict[str, Any] | None:

@@ -9,7 +9,7 @@ a rank skips a call in step 5, the new transition that this creates is still on 
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from . import layout
 from .journal import Journal
@@ -17,10 +17,12 @@ from .ring import Ring
 
 
 class Event:
-    __slots__ = ("incoming", "number", "outgoing")
+    __slots__ = ("incoming", "name", "number", "on_visit", "outgoing")
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, name: str = "") -> None:
         self.number = number
+        self.name = name  # Empty for a call.
+        self.on_visit: Callable[[], None] | None = None  # Called when the main thread gets here.
         self.incoming: list[int] = []  # The numbers of the transitions that lead to this event.
         self.outgoing: dict[Event, int] = {}  # The number of the transition to each event that has followed this one.
 
@@ -43,8 +45,9 @@ class Transitions:
         """
         event = self._events.get((what, path))
         if event is None and self._size < layout.TRANSITION_SLOTS:
-            self._journal.write("stop", name="" if signature else what, signature=signature, path=path)
-            event = self._events[what, path] = Event(len(self._events) + 1)
+            name = "" if signature else str(what)
+            self._journal.write("stop", name=name, signature=signature, path=path)
+            event = self._events[what, path] = Event(len(self._events) + 1, name)
         return event
 
     def visit(self, event: Event, steps: int, thread: int) -> None:
@@ -52,11 +55,18 @@ class Transitions:
             source = self._no_event
         else:
             source, self._last = self._last, event
+            if event.on_visit is not None:
+                event.on_visit()
         transition = source.outgoing.get(event)
         if transition is None:
             self._add(source, event, steps)
         else:
             self._counts[transition] += 1
+
+    def main_visits(self) -> dict[Event, int]:
+        """How often the main thread has got to each event."""
+        aside = {event: self._counts[transition] for event, transition in self._no_event.outgoing.items()}
+        return {event: self._visits(event) - aside.get(event, 0) for event in self._events.values()}
 
     def _add(self, source: Event, event: Event, steps: int) -> None:
         if self._size == layout.TRANSITION_SLOTS:

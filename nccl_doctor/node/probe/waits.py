@@ -135,7 +135,7 @@ def _wait(original: Any) -> Any:  # noqa: C901 (on every call's path, where a he
         try:
             records = recorder.works.get(ref(work))
             if records:
-                thread = recorder.set_wait(records, BLOCKED)
+                thread, began = recorder.set_wait(records, BLOCKED), monotonic_ns()
         except BaseException as error:
             records = None
             recorder.absorb(error)
@@ -147,7 +147,10 @@ def _wait(original: Any) -> Any:  # noqa: C901 (on every call's path, where a he
             raise
         if records:
             try:
-                now = monotonic_ns()
+                now, clock = monotonic_ns(), recorder.clock
+                if clock is not None and not thread:
+                    clock.waited += now - began
+                    clock.wait_ended = now
                 for record in records:
                     if type(record) is P2pRecord and record.any_source is not None:
                         name_sender(recorder, record, work)
