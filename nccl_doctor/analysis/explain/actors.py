@@ -1,10 +1,8 @@
 """What a Ray actor, and the process that calls it, are doing."""
 
-import os
-
 from ...model.actors import Actor, Caller
 from ..waitgraph.graph import WaitGraph
-from ..words import Predicate
+from ..words import Predicate, line
 
 TRAINING_RETURNED = "returned from the training function"
 
@@ -33,6 +31,6 @@ def caller_is(caller: Caller | None) -> str:
     if caller is None or not caller.line:
         return ""
     doing = f"waits in {caller.waits_in}" if caller.waits_in else "is"
-    place = f"{os.path.basename(caller.file)}:{caller.line}"
+    place = line(caller)
     source = f": `{caller.source}`" if caller.source else ""
     return f"{caller.label} (node {caller.host}, pid {caller.pid}) {doing} at {place}{source}"
