@@ -56,6 +56,13 @@ def test_format_6_opens_with_its_gpus():
     assert verdict["summary"].endswith("since the job began, asks for a reset and has logged Xid 48.")
 
 
+def test_format_7_opens_with_its_worlds():
+    verdict = verdict_of(FIXTURES / "format-7")
+    assert (verdict["kind"], verdict["culprits"], verdict["findings"][0]["world"]) == ("missing-rank", [1], 1)
+    assert [world["size"] for world in verdict["worlds"]] == [2, 2]
+    assert "group weights across worlds 1-2" in verdict["summary"]
+
+
 def test_a_console_with_a_line_lost_is_named_and_its_ranks_are_not_blamed(tmp_path):
     shutil.copytree(FIXTURES / "format-2/consoles", tmp_path, dirs_exist_ok=True)
     lines = (tmp_path / "node2.log").read_text().splitlines(keepends=True)

@@ -2,7 +2,7 @@
 
 from ...model.actors import Actor, Caller
 from ..waitgraph.graph import WaitGraph
-from ..words import Predicate, line
+from ..words import Predicate
 
 TRAINING_RETURNED = "returned from the training function"
 
@@ -31,6 +31,6 @@ def caller_is(caller: Caller | None) -> str:
     if caller is None or not caller.line:
         return ""
     doing = f"waits in {caller.waits_in}" if caller.waits_in else "is"
-    place = line(caller)
+    place = f"{caller.file.rpartition('/')[2]}:{caller.line}"
     source = f": `{caller.source}`" if caller.source else ""
     return f"{caller.label} (node {caller.host}, pid {caller.pid}) {doing} at {place}{source}"
