@@ -20,6 +20,7 @@ from msgspec.structs import replace
 from .actors import Actor
 from .machines import Machine
 from .nodes import Gathering, Link, SilentNode
+from .timing import Timing
 from .reports import Citation, Feature, Report, Tally
 from .worlds import Membership, World, world_of
 
@@ -519,6 +520,8 @@ class Outcome(Struct, frozen=True):
     """The nodes in `unheard` whose ranks are known to be running, from a source other than the run directory."""
     device_errors: dict[int, str] = {}
     """By rank, the CUDA error for which torch's watchdog aborted it, according to the launcher's console."""
+    timing: Timing | None = None
+    """What the launcher has found by comparing the ranks' steps, once there have been enough."""
 
     def interrupted(self) -> "Outcome":
         """The outcome after an interruption. The user has stopped waiting, so even a short stall is then reported."""

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from .reports import Citation
+from .timing import Straggler
 
 Kind = Literal[
     "collective-mismatch",
@@ -155,6 +156,10 @@ class Verdict(Struct, frozen=True, kw_only=True):
     worlds: Annotated[
         list[WorldSummary],
         Meta(description="Empty unless the job runs several at once. `findings` then say which one a rank is in."),
+    ] = []
+    stragglers: Annotated[
+        list[Straggler],
+        Meta(description="Ranks that slow the job, worst first. They change neither `kind` nor `culprits`."),
     ] = []
 
 

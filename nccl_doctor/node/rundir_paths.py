@@ -93,7 +93,12 @@ def slowdown(nodes: int) -> float:
 def pace(nodes: int, alert: bool) -> Pace:
     """`alert` asks for the faster pace of a node on which a rank is starting, ending or making no calls."""
     slow = slowdown(nodes)
-    return Pace(0.2 * slow, 0.5 * slow) if alert else Pace(0.5 * slow, max(4.0, 1.5 * slow))
+    return Pace(0.2 * slow, 0.5 * slow) if alert else Pace(0.5 * slow, max(4.0, timing_pace(nodes)))
+
+
+def timing_pace(nodes: int) -> float:
+    """The seconds between the heartbeats of a node whose ranks have finished more steps."""
+    return 1.5 * slowdown(nodes)
 
 
 def private(path: str, flags: int) -> int:

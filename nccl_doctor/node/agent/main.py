@@ -31,6 +31,7 @@ from .machine_watch import MachineWatch
 from .nccl_logs import NcclLogs
 from .probe_reader import Probed
 from .sampling import Sampler
+from .timing.node import NodeTiming
 
 TICK = 0.2
 LINGER = 10.0  # On a node without a launcher, the agent exits this many seconds after the last rank.
@@ -59,6 +60,7 @@ class Agent:
         self._collector = Collector(self._sampler, str(local), self._pause)
         self._sources = Sources()
         self._machine = MachineWatch()
+        self._timing = NodeTiming(self._sources, self._sampler)
         self._failures = self._readings_saved = 0
         self._failed_at = -float("inf")
         self._trials: list[Future[Any]] = []
@@ -101,6 +103,7 @@ class Agent:
                 self._serve()
                 self._logs.collect()
             if needed and not self._closing:
+                self._timing.poll(self._processes.values())
                 self._try_spy()
                 self._find_unprobed()
         except Exception:  # A full or missing run directory must neither stop the agent nor make it spin.
@@ -169,7 +172,10 @@ class Agent:
         if all(process.exit.state == "T" for process in alive):  # The whole job is suspended, which is not a stall.
             for process in alive:
                 process.quiet = dict.fromkeys(process.quiet, 0.0)
-        is_due = time.monotonic() - self._beat_at >= min(self._beat_interval, self._pace().beat)
+        interval = min(self._beat_interval, self._pace().beat)
+        if self._timing.has_news:
+            interval = min(interval, rundir_paths.timing_pace(self._node_count()))
+        is_due = time.monotonic() - self._beat_at >= interval
         # The heartbeat must not announce a death before deaths.json has it.
         if (is_due or self._summary() != self._last_summary) and self._is_saved():
             with contextlib.suppress(OSError):
@@ -203,9 +209,11 @@ class Agent:
             self._processes.pop(name).remove_files()
 
     def _pace(self) -> rundir_paths.Pace:
-        processes = self._processes.values()
-        nodes = self._last_summary.get("size", 0) // max(self._last_summary.get("alive", 0), 1)
-        return rundir_paths.pace(max(nodes, self._nodes), heartbeat.is_alert(processes))
+        return rundir_paths.pace(self._node_count(), heartbeat.is_alert(self._processes.values()))
+
+    def _node_count(self) -> int:
+        nodes: int = self._last_summary.get("size", 0) // max(self._last_summary.get("alive", 0), 1)
+        return max(nodes, self._nodes)
 
     def _is_needed(self) -> bool:
         if not self._local.exists() or (self._local / layout.LEAVE).exists():
@@ -240,6 +248,10 @@ class Agent:
             "closed": closed,
             "slurm_node": os.environ.get("SLURMD_NODENAME", ""),
         }
+        try:
+            beat["timing"] = self._timing.record(self._processes.values())
+        except Exception:  # Without a heartbeat, the launcher would take the node for frozen.
+            self._log_fault()
         write(self._node.heartbeat, beat)
 
     def _endings(self) -> int:

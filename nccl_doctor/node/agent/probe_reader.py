@@ -46,7 +46,7 @@ class Probed:
         self.join: dict[str, Any] | None = None
         self.gathering: dict[str, Any] | None = None
         self.groups: dict[int, dict[str, Any]] = {}
-        self.values: dict[str, dict[int, Any]] = {"signature": {}, "path": {}, "error": {}}
+        self.values: dict[str, dict[int, Any]] = {"signature": {}, "path": {}, "error": {}, "place": {}}
         self.events: list[dict[str, Any]] = []
         self.loaders: dict[int, int] = {}
         self.cell_names: dict[str, str] = {}
@@ -138,7 +138,7 @@ class Probed:
             self.events.append({"fact": "crash", "time": self.exit.ended, "error": len(errors)})
 
     def remove_files(self) -> None:
-        for suffix in (layout.JOURNAL, layout.RING, layout.STATUS, layout.HELD, layout.SAVED, layout.METHODS):
+        for suffix in (layout.JOURNAL, layout.RING, layout.STATUS, layout.HELD, layout.SAVED, layout.METHODS, layout.TIMING):
             with contextlib.suppress(OSError):
                 self.stem.with_suffix(suffix).unlink()
 

@@ -13,6 +13,8 @@ MAX_PLACES = 4000
 
 _FILES = (
     ("torch/distributed/distributed_c10d.py", layout.CALL),
+    ("torch/distributed/_functional_collectives.py", layout.CALL),
+    ("torch/futures/", layout.CALL),
     ("torch/_dynamo/convert_frame.py", layout.COMPILE),
     ("torch/_inductor/compile_fx.py", layout.COMPILE),
     ("torch/_inductor/runtime/benchmarking.py", layout.COMPILE),
@@ -59,6 +61,8 @@ class Places:
         top = tops[0]
         if top.f_code.co_name == "wait" and top.f_code.co_filename.startswith(_PROBE):
             return None
+        if top.f_code.co_filename.endswith("torch/_ops.py"):  # Its caller's line says which operator this is.
+            top = top.f_back or top
         innermost: dict[str, FrameType] = {}
         frame: FrameType | None
         for frame in tops:
