@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from ..model import Assessment, Attempt, Job
 from .engine import assess_graph
 from .explain.worlds import summaries
+from .stragglers import with_timing
 from .waitgraph.graph import WaitGraph
 from .wording import Wording
 from .worlds.join import join
@@ -32,6 +33,7 @@ def examine(jobs: list[Job], attempt: int | None = None) -> _Examined:
     met = meetings(jobs)
     found, graph = _clearest(_of_attempt(attempts[attempt - 1], met) if attempt else _current(jobs, met), met)
     verdict = replace(in_own_worlds(found.verdict, graph.job), worlds=summaries(Wording(graph)))
+    verdict = with_timing(verdict, jobs[-1].outcome.timing if attempt in (None, len(attempts)) else None)
     for number, worlds in enumerate(attempts if graph.job.attempt else (), 1):
         is_chosen = number == graph.job.attempt
         own = verdict if is_chosen else _clearest(_of_attempt(worlds, met), met)[0].verdict

@@ -30,6 +30,9 @@ def _healthy(summary: str, notes: list[str]) -> Verdict:
     return Verdict(kind="healthy", confidence="likely", summary=summary, notes=notes)
 
 
+RUNNING = _healthy("No stall: the job is running.", [])
+
+
 def _of_run(say: Wording) -> Verdict:
     graph, job, outcome = say.graph, say.graph.job, say.graph.job.outcome
     notes = [*(caveat.note() for caveat in incomplete_record.unknowns(job)), *job.notes]
@@ -50,7 +53,7 @@ def _of_run(say: Wording) -> Verdict:
         table = positions(say, set(), set())
         return Verdict(kind="inconclusive", confidence="unknown", summary=summary, positions=table, notes=notes)
     if outcome.state == "running":
-        return _healthy("No stall: the job is running.", notes)
+        return replace(RUNNING, notes=notes)
     failed = [rank for rank in graph.statuses if graph.state(rank) not in (RankState.FINISHED, RankState.ALIVE)]
     if outcome.state == "exited" and not outcome.status and (not failed or workers_were_dismissed(graph)):
         return _finished(say, notes)

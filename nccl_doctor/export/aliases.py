@@ -20,7 +20,7 @@ from ..model.rebuild import Rebuilder
 _HOST_FIELDS = {"host", "peer", "hosts", "unanswering", "nameless", "address"}
 _CODE_FIELDS = {"file", "source", "sources", "loop", "branches"}
 _OTHER_FIELDS = _CODE_FIELDS | {"unheard", "message", "text", "notes", "error", "logs", ""}
-_OTHER_FIELDS |= {"what", "locks", "label", "store_keys", "unjoined"}
+_OTHER_FIELDS |= {"what", "locks", "label", "store_keys", "unjoined", "why", "summaries"}
 _TEXT_FIELDS = _HOST_FIELDS | _OTHER_FIELDS
 _HOME = re.compile(r"/(?:home\d*|homes|[Uu]sers?|u|scratch\d*)/(?:users/)?(?:[a-z]/)?([A-Za-z_][\w.-]*)")
 _HOST_IN_LOG = re.compile(r"([A-Za-z][\w.-]*):\d+:\d+ \[|\bhost\s+: ([A-Za-z][\w.-]*)")

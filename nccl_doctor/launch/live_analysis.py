@@ -7,9 +7,12 @@ import msgspec
 from msgspec.structs import replace
 
 from ..analysis import assess_all
+from ..analysis.no_finding import RUNNING
+from ..analysis.stragglers import with_timing
 from ..evidence.run.build_job import jobs_of
 from ..evidence.run.directory import load
 from ..model import Assessment, Outcome, Verdict
+from ..model.timing import Timing
 from ..node import console_packets, rundir_paths
 from ..node.agent.history import RawCall, shortened
 from ..node.rundir_paths import RunDir
@@ -71,10 +74,18 @@ class LiveAnalysis:
             self.is_stored = False
             self._console.say_once(f"cannot write to {self._run.path}: {error.strerror}")
 
+    def save_timing(self, timing: Timing | None) -> None:
+        """Stores new timing, and a verdict if its stragglers have changed. A stall that is reported stays as it is."""
+        if self.outcome is None or self.outcome.reported:
+            return
+        verdict = with_timing(RUNNING, timing)
+        is_worth_saving = verdict.stragglers or (self._verdict is not None and self._verdict.stragglers)
+        self.save(replace(self.outcome, timing=timing), verdict if is_worth_saving else None)
+
     def _save_metrics(self, outcome: Outcome) -> None:
         if manifest := schema.peek(self._run.manifest, Manifest):
             is_running = outcome.state == "running" and not outcome.final
-            state = metrics.JobState(is_running, self._verdict, self._paused, time.time())
+            state = metrics.JobState(is_running, self._verdict, self._paused, time.time(), outcome.timing)
             text = metrics.render(state, {"run": manifest.run, "job_id": manifest.job})
             rundir_paths.replace(self._run.metrics, text.encode(errors="replace"), self._writer)
 
@@ -98,6 +109,8 @@ class LiveAnalysis:
             return
         for process in (process for snapshot in part.snapshots for process in snapshot.processes):
             _shorten(process)
+        if outcome.timing is not None:
+            outcome = replace(outcome, timing=replace(outcome.timing, ranks=[], hosts=[], times=[], history=[]))
         data = msgspec.json.encode(replace(part, outcome=outcome, run=manifest.run, job=manifest.job))
         self._console.say("the next lines are this node's evidence, for `nccl-doctor analyze` on all nodes' logs.")
         self._console.write(console_packets.pack(data))

@@ -19,6 +19,7 @@ from .hook import Hook
 from .leader_lease import LeaderLease
 from .live_analysis import LiveAnalysis
 from .stall_policy import Activity, Policy, State, Step
+from .straggler_watch import StragglerWatch
 
 SAMPLE_TIMEOUT = 30.0
 MAX_IN_FULL = 64
@@ -36,6 +37,7 @@ class Monitor:
         self._hook = hook
         self._console = console
         self.analysis = LiveAnalysis(run, console)
+        self.stragglers = StragglerWatch(console)
         self.state = State()
         self._is_leading = False
         self._inherited: Verdict | None = None
@@ -55,7 +57,7 @@ class Monitor:
             state, status, stall_policy.stall_threshold(self._policy, self.state), self._policy.stall_after is not None,
             request=self._agents.request, unheard=self._agents.unheard(), peer=self._lease.peer,
             running=self._agents.running(), device_errors=self._stderr.device_errors() if has_deaths else {},
-            partial=bool(self._agents.linked_hosts()),
+            partial=bool(self._agents.linked_hosts()), timing=self.stragglers.timing,
         )  # fmt: skip
 
     def round(self, is_ending: Callable[[], bool], force_sample: bool = False) -> bool:
@@ -73,6 +75,8 @@ class Monitor:
         if self._lease.peer and activity.dead > self._printed_dead and not self._agents.ranks_alive:
             self._record_end_of_ranks(activity, is_ending)
         if not force_sample and not stall_policy.reason_to_sample(self._policy, self.state, activity, time.monotonic()):
+            if self.stragglers.is_due and self.stragglers.update(self._agents.heartbeats()):
+                self.analysis.save_timing(self.stragglers.timing)
             return False
         self._agents.refresh(everything=True)
         activity, began = self._agents.activity(), time.monotonic()

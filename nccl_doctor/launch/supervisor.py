@@ -258,7 +258,8 @@ class Supervisor:
         here.
         """
         analysis = self.monitor.analysis
-        before = analysis.outcome
+        self.monitor.stragglers.finish(self.agents.heartbeats())
+        before, outcome = analysis.outcome, replace(outcome, timing=self.monitor.stragglers.timing)
         if before is not None:
             outcome = replace(outcome, stalled=before.stalled, reported=before.reported)
         found = analysis.assess(outcome)
@@ -284,8 +285,8 @@ class Supervisor:
         if verdict.kind != "healthy" or verdict.warnings:
             self.console.show(verdict)
         elif not was_reported:
-            for note in verdict.notes:
-                self.console.say(note)
+            for line in self.monitor.stragglers.last_words(verdict.notes):
+                self.console.say(line)
 
     def _leader_has_not_concluded(self) -> bool:
         return not (self.lease.is_leader or self.lease.is_closed or self._stored_verdict_is_fault())

@@ -53,3 +53,10 @@ class Timing(Struct, frozen=True):
     """The seconds since the launcher began, for each entry of a history."""
     history: list[int | None] = []
     """The average of all ranks."""
+
+
+def duration(seconds: float) -> str:
+    """Such as `31 ms` or `1.2 s`."""
+    if seconds >= 0.9995:
+        return f"{seconds:.{1 if seconds < 9.95 else 0}f} s"
+    return f"{seconds * 1000:.{0 if seconds >= 0.00995 else 1 if seconds >= 0.000995 else 2}f} ms"

@@ -62,8 +62,8 @@ class RankTiming(Struct, frozen=True, array_like=True, gc=False):
     peers: list[int]
     """The ranks with which it regularly has p2p ops."""
     has_gpu: bool
-    fastest: float
-    """The fewest seconds per step that any of its windows has had."""
+    fastest: tuple[float, float]
+    """The fewest seconds per step that its shortest window has had, and for how many of them it was busy."""
     throttled: str
     """What throttles its GPU."""
     windows: list[Window]

@@ -87,7 +87,9 @@ def _joint(outcomes: list[Outcome]) -> Outcome:
         return outcomes[0]
     first = min(outcomes, key=lambda o: (("running", "interrupted", "exited", "unknown").index(o.state), not o.status))
     patience = min(NOTICEABLE if outcome.reported else outcome.patience for outcome in outcomes)
-    return replace(first, patience=patience)
+    timings = [outcome.timing for outcome in outcomes if outcome.timing is not None]
+    timing = max(timings, key=lambda timing: (len(timing.stragglers), timing.count), default=None)
+    return replace(first, patience=patience, timing=timing)
 
 
 def _hosts(parts: list[Part]) -> dict[str, str]:

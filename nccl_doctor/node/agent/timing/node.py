@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Collection
 from typing import Any
@@ -22,6 +23,7 @@ READ_EVERY = 1.0
 SPANS = (Span(5.0, 18), Span(15.0, 54), Span(60.0, 216))
 SHORT_RUN = Span(1.5, 9, 6)  # A job that ends before it has filled a window is judged if it has at least this much.
 GPU_BOUND = 0.1
+_NEVER = (math.inf, 0.0)
 
 
 class _Rank:
@@ -34,13 +36,15 @@ class _Rank:
         self.latest: Window | None = None
         self.has_gpu = self.is_finished = False
         self.role: tuple[int, list[int]] = (0, [])
-        self.fastest = 0.0
+        self.fastest = _NEVER
         self._counts = [0] * len(SPANS)  # The reader's count of slices when each window was built.
-        self._event = self._role_at = 0
+        self._event = self._role_at = self._refreshed = self._calls = 0
 
     def read(self) -> None:
-        signatures = self.process.values["signature"]
-        self.has_gpu = self.has_gpu or any(backends.rules(name).is_nccl for name in {s["backend"] for s in signatures.values()})
+        calls = self.process.values["signature"]
+        if not self.has_gpu and len(calls) != self._calls:
+            self._calls = len(calls)
+            self.has_gpu = any(backends.rules(call["backend"]).is_nccl and "dtype" in call for call in calls.values())
         self.is_finished = not self.process.alive
         self.reader.read(self.has_gpu)
         if not self.process.is_over:
@@ -48,13 +52,13 @@ class _Rank:
 
     @property
     def has_news(self) -> bool:
-        return self.reader.count != self._counts[0]
+        return self.reader.count != self._refreshed
 
     def refresh(self) -> None:
         """A longer window is built again only once a third of it is new."""
-        reader = self.reader
+        reader, self._refreshed = self.reader, self.reader.count
         if reader.event != self._event:
-            self._event, self.windows, self.latest, self.fastest, self._role_at = reader.event, [], None, 0.0, 0
+            self._event, self.windows, self.latest, self.fastest, self._role_at = reader.event, [], None, _NEVER, 0
         for level, span in enumerate(SPANS):
             slices = latest(reader.slices, span)
             if not slices and not level and self.process.is_over and latest(reader.slices, SHORT_RUN):
@@ -65,7 +69,7 @@ class _Rank:
                 self.windows[level : level + 1] = [window.fields(self.workers.line)]
                 self.latest = self.latest if level else window
         if self.latest is not None:
-            self.fastest = min(self.fastest or self.latest.step, self.latest.step)
+            self.fastest = min(self.fastest, (round(self.latest.step, 6), round(self.latest.busy, 6)))
             steps = self.windows[0][1]
             if steps > self._role_at * 1.25:
                 self.role, self._role_at = roles.describe(self.process, steps), steps
@@ -117,7 +121,7 @@ class NodeTiming:
         world = f"{join['size']}/{join['address'].rpartition(':')[2]}"
         windows = [[*window[:9], [_numbered(spot, lines) for spot in window[9]], *window[10:]] for window in rank.windows]
         throttled = self._throttling.of(rank.process.gpus)
-        return [join["rank"], world, *rank.role, rank.has_gpu, round(rank.fastest, 6), throttled, windows]
+        return [join["rank"], world, *rank.role, rank.has_gpu, rank.fastest, throttled, windows]
 
 
 def _numbered(spot: list[Any], lines: dict[Line, int]) -> list[Any]:

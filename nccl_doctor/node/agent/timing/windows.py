@@ -43,6 +43,7 @@ class Window:
         self._seconds = sum(one.seconds for one in slices)
         self._steps = sum(one.steps for one in slices)
         self.step = self._seconds / self._steps
+        self.busy = sum(one.busy for one in slices) / self._steps  # In seconds per step.
         self._weights: dict[Spot, float] = {}
         self._since: dict[Spot, float] = {}
         for one in slices:
