@@ -19,7 +19,8 @@ _SOURCE = Path(__file__).parents[1] / "node"
 def install(run: RunDir, id: str) -> None:
     run.dumps.mkdir(0o700)
     package = run.probe / PACKAGE
-    for folder in (run.probe, package, package / "probe", package / "agent", package / "machine"):
+    packages = sorted(package / file.parent.relative_to(_SOURCE) for file in _SOURCE.rglob("__init__.py"))
+    for folder in (run.probe, *packages):
         folder.mkdir(0o700)
         (folder / "__pycache__").mkdir(0o700)  # Python would create it readable by every user.
     _write_private(run.probe / "sitecustomize.py", (_SOURCE / "probe" / "sitecustomize.py").read_bytes())

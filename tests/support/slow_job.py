@@ -27,7 +27,7 @@ parser.add_argument("--jitter", type=float, default=0.0, help="the share by whic
 parser.add_argument("--steps", type=int, default=10**6)
 parser.add_argument("--workers", type=int, default=0)
 parser.add_argument("--seed", type=int, default=0)
-args = parser.parse_args()
+args = parser.parse_known_args()[0]
 rank, device = start()
 size, noise = dist.get_world_size(), random.Random(args.seed * 1000 + rank)
 step = 0
