@@ -10,7 +10,7 @@ from ..model import Verdict
 from ..views import Mark, Survey
 from ..views.rank_details import last_lines
 from ..views.stack_classes import Line, StackClass, folded
-from . import pictures, text
+from . import pictures, step_picture, text
 from .pictures import safe
 
 MAX_ROWS, MAX_GROUPS, MAX_STACKS, MAX_LOGS, MAX_NODES = 24, 3, 6, 2, 16
@@ -19,8 +19,10 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 def render(survey: Survey, excerpts: Excerpts) -> str:
     verdict = survey.verdict
-    sections = [*_header(verdict), *_waiting(survey), *_operations(survey), *_ranks(survey)]
+    steps = [*step_picture.section(survey.graph.job.outcome.timing)]
+    sections = [*_waiting(survey), *_operations(survey), *_ranks(survey)]
     sections += [*_nodes(survey), *_stacks(survey, excerpts), *_logs(survey, excerpts)]
+    sections = [*_header(verdict), *(steps + sections if verdict.kind == "healthy" else sections + steps)]
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
@@ -33,7 +35,8 @@ def render(survey: Survey, excerpts: Excerpts) -> str:
 
 
 def _header(verdict: Verdict) -> Iterator[str]:
-    mark = "culprit" if verdict.culprits else "running" if verdict.kind == "healthy" else "suspect"
+    is_well = verdict.kind == "healthy" and not verdict.stragglers
+    mark = "culprit" if verdict.culprits else "running" if is_well else "suspect"
     yield f'<header class="{mark}"><div class="kind">{safe(text.classified(verdict))}</div>'
     yield f"<h1>{safe(verdict.summary)}</h1><dl>"
     for label, place, source in text.places(verdict)[:4]:

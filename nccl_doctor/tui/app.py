@@ -27,11 +27,12 @@ from .rank_pane import RankPane
 from .report_pane import ReportPane
 from .session import Follower, Session
 from .stacks import Stacks
+from .steps_pane import StepsPane
 from .verdict_panel import VerdictPanel
 
 TABS: dict[str, Callable[[], Pane]] = {
     "overview": Overview, "operations": Operations, "stacks": Stacks, "rank": RankPane, "report": ReportPane,
-    "nodes": NodesPane,
+    "nodes": NodesPane, "steps": StepsPane,
 }  # fmt: skip
 FOLLOW_EVERY = 0.5
 WIDE, TALL = 150, 28
@@ -68,7 +69,9 @@ class DoctorApp(App[None]):
         self._is_closing = threading.Event()
 
     def compose(self) -> ComposeResult:
-        self._panel, self._tabs = VerdictPanel(), TabbedContent()
+        case = self.session.case
+        is_stepping = case.verdict.kind == "healthy" and (self.session.is_live or case.graph.job.outcome.timing)
+        self._panel, self._tabs = VerdictPanel(), TabbedContent(initial="steps" if is_stepping else "")
         yield self._panel
         with self._tabs:
             for number, (name, pane) in enumerate(TABS.items(), 1):
@@ -182,6 +185,8 @@ class DoctorApp(App[None]):
             self._say(f"The job has ended.{back}", seconds=30)
         elif survey.verdict.kind == "healthy" != before.verdict.kind:
             self._say(f"The job is moving again, so that report is withdrawn.{back}", seconds=30)
+        elif before.verdict.kind == "healthy" != survey.verdict.kind and self._tabs.active == "steps":
+            self.action_tab("overview")
         if self.rank not in survey.marks or (survey.blamed and survey.blamed != before.blamed):
             self.rank = survey.first_rank
         self._found = [rank for rank in self._found if rank in survey.marks]

@@ -10,7 +10,7 @@ from ..model import Verdict
 from ..report import text
 from .styles import GREEN, GREY, PLACE, RED, YELLOW, said
 
-ROWS = {"where": "Where", "since": "Since", "why": "Why", "fix": "Fix"}
+ROWS = {"where": "Where", "since": "Since", "slow": "Slow", "why": "Why", "fix": "Fix"}
 
 
 class VerdictPanel(Vertical):
@@ -38,7 +38,8 @@ class VerdictPanel(Vertical):
     def _fill(self) -> None:
         """A small screen gets the first lines of each part, and the last tab has the rest."""
         verdict, (width, height) = self._verdict, self.app.size
-        colour = RED if verdict.culprits else GREEN if verdict.kind == "healthy" and not verdict.warnings else YELLOW
+        is_well = verdict.kind == "healthy" and not (verdict.warnings or verdict.stragglers)
+        colour = RED if verdict.culprits else GREEN if is_well else YELLOW
         kind = said((" nccl-doctor ", f"bold reverse {colour}"), " ", (text.classified(verdict, width >= 120), colour))
         self.query_one("#kind", Static).update(kind)
         self.query_one("#summary", Static).update(said((_cut(verdict.summary, width - 2, 2), "bold")))
@@ -48,6 +49,9 @@ class VerdictPanel(Vertical):
         values = {
             "where": places.get("Where"),
             "since": places.get("Since"),
+            "slow": said(_cut(" ".join(body for label, body in text.entries(verdict) if label == "Slow"), width - 9, room))
+            if verdict.kind == "healthy"
+            else None,
             "why": said(_cut(why, width - 9, room + (room == 2 and "Since" not in places))),
             "fix": said(_cut(verdict.fix, width - 9, room)),
         }
