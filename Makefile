@@ -107,6 +107,7 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python -m compileall -q nccl_doctor
 	$(BIN)/python -m benchmarks.probe_cost
+	$(BIN)/python -m benchmarks.stragglers
 	$(BIN)/python -m benchmarks.start_up
 	$(BIN)/python -m benchmarks.footprint
 	$(BIN)/python -m benchmarks.time_to_verdict

@@ -20,8 +20,8 @@ from msgspec.structs import replace
 from .actors import Actor
 from .machines import Machine
 from .nodes import Gathering, Link, SilentNode
-from .timing import Timing
 from .reports import Citation, Feature, Report, Tally
+from .timing import Timing
 from .worlds import Membership, World, world_of
 
 MAIN_THREAD = 0

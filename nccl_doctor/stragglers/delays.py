@@ -52,6 +52,11 @@ def growth(rank: Measured) -> float:
     return 1 - rank.timed.own.fastest[0] / min(rank.window.steps)
 
 
+def has_slowed_on_gpu(rank: Measured) -> bool:
+    """Whether the step has grown, and the rank spends most of that waiting for its GPU."""
+    return min(growth(rank), rank.window.synced) >= MIN_COST and _grown(rank) < growth(rank) / 2
+
+
 def _on_host(rank: Measured, others: Role, heaviest: float, level: int, is_logger: bool) -> Delay | None:
     window, usual = rank.window, others[-1]
     more = rank.busy - usual.busy
@@ -94,9 +99,8 @@ def _on_gpu(role: Role, level: int) -> Iterator[Delay]:
         late = _lateness(rank, usual)
         if late >= MIN_COST and rank.busy - busy < late / 2:
             yield Delay(rank, level, late, "gpu")
-        elif rank.timed.own.throttled and 2 * throttled <= len(role) and growth(rank) >= MIN_COST:
-            if rank.window.synced >= MIN_COST and _grown(rank) < growth(rank) / 2:
-                yield Delay(rank, level, 1 - rank.timed.own.fastest[0] / rank.window.step, "throttled")
+        elif rank.timed.own.throttled and 2 * throttled <= len(role) and has_slowed_on_gpu(rank):
+            yield Delay(rank, level, 1 - rank.timed.own.fastest[0] / rank.window.step, "throttled")
 
 
 def _usual_inside(role: Role) -> float:

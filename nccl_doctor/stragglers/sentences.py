@@ -56,7 +56,9 @@ def why(slow: Slow, subject: str = "", has_worlds: bool = False) -> str:
     at = f", at {delay.line[0].rpartition('/')[2]}:{delay.line[1]}" if delay.line else ""
     throttled = f" Its GPU is throttled by {timed.own.throttled}." if timed.own.throttled else ""
     since = "the first steps" if slow.since <= FROM_THE_START else f"about step {slow.since} ({slow.clock})"
-    when = f"It has done so since {since}" if slow.until is None else f"It did so from {since} to about step {slow.until}"
+    when = (
+        f"It has done so since {since}" if slow.until is None else f"It did so from {since} to about step {slow.until}"
+    )
     return (
         f"{subject} {'makes' if slow.until is None else 'made'} each step {'up to ' * delay.is_upper_bound}"
         f"{times(slow.slowdown)} times as long: {duration(delay.cost * delay.rank.window.step)} a step "

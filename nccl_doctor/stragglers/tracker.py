@@ -77,7 +77,9 @@ class Tracker:
         for key, delay in found.items():
             self._follow(key, delay, 1 + min(delay.cost, worst) / (1 - worst))
         recovered = self._recovered(levels, found)
-        has_straggler = any(rank.timed.key in self._slow for role in levels[0] for rank in role) if self._slow else False
+        has_straggler = (
+            any(rank.timed.key in self._slow for role in levels[0] for rank in role) if self._slow else False
+        )
         for role in () if has_straggler or recovered else levels[0]:
             for subject, note in whole_job.notes(role):
                 self._notes.setdefault(subject, note)
@@ -98,7 +100,7 @@ class Tracker:
         """A straggler has recovered once the window that showed its delay has less than half of the least cost."""
         recovered = []
         for level, at_level in enumerate(levels if self._slow.keys() - found.keys() else ()):
-            for role, rank in ((role, rank) for role in at_level for rank in role if rank.timed.key in self._slow):
+            for role, rank in ((own, one) for own in at_level for one in own if one.timed.key in self._slow):
                 key, slow = rank.timed.key, self._slow[rank.timed.key]
                 left = delays.growth(rank) if slow.delay.where == "throttled" else delays.excess(rank, role)
                 if slow.delay.level == level and key not in found and left < MIN_COST / 2:
@@ -119,7 +121,11 @@ class Tracker:
         return [f"{ranks} no longer slow{'s' * (len(recovered) == 1)} the job."] if recovered else []
 
     def _summaries(self, slow: list[Slow]) -> list[str]:
-        return sentences.summaries(slow, Counter(rank.timed.host for rank in self._ranks), self._has_worlds) if slow else []
+        return (
+            sentences.summaries(slow, Counter(rank.timed.host for rank in self._ranks), self._has_worlds)
+            if slow
+            else []
+        )
 
     def _straggler(self, slow: Slow) -> Straggler:
         timed, line = slow.delay.rank.timed, slow.delay.line

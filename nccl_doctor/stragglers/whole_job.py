@@ -6,7 +6,7 @@ from statistics import median
 
 from ..model import name_hosts, name_ranks
 from ..model.timing import duration
-from .delays import MIN_COST, growth
+from .delays import MIN_COST, growth, has_slowed_on_gpu
 from .roles import Role
 from .sentences import WHERE_ALL, times
 
@@ -29,8 +29,8 @@ def notes(role: Role) -> Iterator[tuple[str, str]]:
         if activity != "compile":
             slowdown = 1 / (1 - min(median(found.waited for found in pauses), 0.99))
             yield "pauses", (
-                f"Pauses of about {duration(median(found.seconds for found in pauses))} {WHERE_ALL[activity]} move from "
-                f"rank to rank, and make each step {times(slowdown)} times as long. No one rank is slow. "
+                f"Pauses of about {duration(median(found.seconds for found in pauses))} {WHERE_ALL[activity]} move "
+                f"from rank to rank, and make each step {times(slowdown)} times as long. No one rank is slow. "
                 + _LOOKS_LIKE.get(activity, _UNEVEN)
             )  # fmt: skip
     if throttled := [rank.timed for rank in role if rank.timed.own.throttled]:
@@ -40,9 +40,8 @@ def notes(role: Role) -> Iterator[tuple[str, str]]:
             "Host timing cannot tell how much that slows the job."
         )  # fmt: skip
     middle = role[len(role) // 2]
-    (step, busy), now = middle.timed.own.fastest, middle.window.step
-    is_on_gpu = middle.window.synced >= GPU_BOUND and middle.busy * now - busy < (now - step) / 2
-    if is_on_gpu and growth(middle) >= MIN_GROWTH and role[-1].busy - middle.busy < MIN_COST:
+    step, now = middle.timed.own.fastest[0], middle.window.step
+    if has_slowed_on_gpu(middle) and growth(middle) >= MIN_GROWTH and role[-1].busy - middle.busy < MIN_COST:
         yield "gpu", (
             f"Since about step {middle.window.first}, a step takes {duration(now)} and not {duration(step)}. The ranks "
             f"spend the difference waiting for their GPUs. {CANNOT_NAME}"

@@ -49,7 +49,9 @@ class VerdictPanel(Vertical):
         values = {
             "where": places.get("Where"),
             "since": places.get("Since"),
-            "slow": said(_cut(" ".join(body for label, body in text.entries(verdict) if label == "Slow"), width - 9, room))
+            "slow": said(
+                _cut(" ".join(body for label, body in text.entries(verdict) if label == "Slow"), width - 9, room)
+            )
             if verdict.kind == "healthy"
             else None,
             "why": said(_cut(why, width - 9, room + (room == 2 and "Since" not in places))),

@@ -43,7 +43,9 @@ def headline(timing: Timing) -> str:
 def span(timing: Timing) -> str:
     """The time that the histories cover."""
     seconds = timing.times[-1] - timing.times[0] if timing.times else 0
-    return f"{seconds} s" if seconds < 120 else f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+    return (
+        f"{seconds} s" if seconds < 120 else f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+    )
 
 
 def tables(timing: Timing) -> list[Table]:

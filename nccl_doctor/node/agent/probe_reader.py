@@ -138,7 +138,15 @@ class Probed:
             self.events.append({"fact": "crash", "time": self.exit.ended, "error": len(errors)})
 
     def remove_files(self) -> None:
-        for suffix in (layout.JOURNAL, layout.RING, layout.STATUS, layout.HELD, layout.SAVED, layout.METHODS, layout.TIMING):
+        for suffix in (
+            layout.JOURNAL,
+            layout.RING,
+            layout.STATUS,
+            layout.HELD,
+            layout.SAVED,
+            layout.METHODS,
+            layout.TIMING,
+        ):
             with contextlib.suppress(OSError):
                 self.stem.with_suffix(suffix).unlink()
 

@@ -117,7 +117,7 @@ SEGMENTS = LOADING, AFTER_BATCH, AFTER_FORWARD, IN_BACKWARD, AFTER_BACKWARD, AFT
 # A row has totals at the end of a step: the time, the steps, the event that ends a step, the time spent waiting for
 # calls, and the rest of the time in each segment.
 ROW = struct.Struct(f"={4 + len(SEGMENTS)}Q")
-# A sample has its time, the time that it stands for, its segment, the time since that began, and a number for its place.
+# A sample has its time, the time that it stands for, its segment, the time since that began, and its place's number.
 SAMPLE = struct.Struct("=5Q")
 ROW_SLOTS = SAMPLE_SLOTS = 256
 ROWS_AT = TIMING_HEADER.size

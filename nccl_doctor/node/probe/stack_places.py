@@ -47,7 +47,7 @@ class Places:
         return self._numbers.get(key) or self._recorder.journal.number("place", key, key)
 
     def _tops(self, segment: int) -> list[FrameType]:
-        """On a GPU, the hooks of a backward pass run on autograd's thread, which then continues the main one's stack."""
+        """On a GPU, the hooks of a backward pass run on autograd's thread, which continues the main one's stack."""
         frames = all_threads.frames()
         tops = [frames[all_threads.main_ident()]]
         if segment == layout.IN_BACKWARD:

@@ -98,7 +98,9 @@ def _better(current: Event | None, visits: dict[Event, int], before: dict[Event,
     own = len(_PREFERRED) if current is None else _PREFERRED[current.name]
     found = [event for event, n in visits.items() if n >= (2 if event.name else 4) and _PREFERRED[event.name] < own]
     found = found or [
-        event for event, n in visits.items() if _PREFERRED[event.name] == own and n - before.get(event, 0) >= LEFT_BEHIND
+        event
+        for event, n in visits.items()
+        if _PREFERRED[event.name] == own and n - before.get(event, 0) >= LEFT_BEHIND
     ]
     best = min((_PREFERRED[event.name] for event in found), default=None)
     # Of a loop's calls, the rarest may be for logging, and the most frequent in an inner loop.

@@ -125,7 +125,7 @@ def launched(recorder: probe.Recorder, records: list[Record], group_and_device: 
 
 
 def _wait(original: Any) -> Any:  # noqa: C901 (on every call's path, where a helper would add a Python call)
-    def wait(work: Any, *args: Any, **kwargs: Any) -> Any:
+    def wait(work: Any, *args: Any, **kwargs: Any) -> Any:  # noqa: C901
         recorder = probe.active
         if recorder is None:
             return original(work, *args, **kwargs)

@@ -97,7 +97,9 @@ class NodeTiming:
         for process in processes:
             if process.join and process.name not in self._seen:
                 # A rank that has been restarted takes the place of its last process.
-                self._ranks = {name: rank for name, rank in self._ranks.items() if rank.process.alive or not process.alive}
+                self._ranks = {
+                    name: rank for name, rank in self._ranks.items() if rank.process.alive or not process.alive
+                }
                 self._ranks[process.name] = _Rank(process, self._sources, self._sampler)
                 self._seen.add(process.name)
         for rank in self._ranks.values():
@@ -109,7 +111,11 @@ class NodeTiming:
         for rank in self._ranks.values():
             rank.refresh()
         timed = [rank for rank in self._ranks.values() if rank.latest is not None]
-        waiting = [rank.latest for rank in timed if rank.latest and rank.latest.synced >= GPU_BOUND and not rank.process.is_over]
+        waiting = [
+            rank.latest
+            for rank in timed
+            if rank.latest and rank.latest.synced >= GPU_BOUND and not rank.process.is_over
+        ]
         if waiting:
             self._throttling.update(waiting[0].step)
         lines: dict[Line, int] = {}
@@ -119,7 +125,9 @@ class NodeTiming:
     def _fields(self, rank: _Rank, lines: dict[Line, int]) -> list[Any]:
         join = rank.process.join or {}
         world = f"{join['size']}/{join['address'].rpartition(':')[2]}"
-        windows = [[*window[:9], [_numbered(spot, lines) for spot in window[9]], *window[10:]] for window in rank.windows]
+        windows = [
+            [*window[:9], [_numbered(spot, lines) for spot in window[9]], *window[10:]] for window in rank.windows
+        ]
         throttled = self._throttling.of(rank.process.gpus)
         return [join["rank"], world, *rank.role, rank.has_gpu, rank.fastest, throttled, windows]
 

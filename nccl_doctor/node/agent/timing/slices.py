@@ -130,5 +130,5 @@ class SliceReader:
 
 
 def _new(data: bytes, entry: Struct, start: int, slots: int, before: int, now: int) -> Iterable[Row]:
-    """The entries of a ring buffer since the last read. The oldest few are left out, as they may be half overwritten."""
+    """The entries of a ring buffer since the last read. The oldest few are skipped: they may be changing."""
     return (entry.unpack_from(data, start + n % slots * entry.size) for n in range(max(before, now - slots + 8), now))

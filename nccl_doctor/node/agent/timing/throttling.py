@@ -39,6 +39,12 @@ class Throttling:
         source = self._source
         readings = [reading.value["gpus"] for reading in (source.first, *source.recent) if reading is not None][-2:]
         return [
-            {name: gpu["throttled"] for gpu in gpus if gpu.get("throttled") for name in (gpu["uuid"], gpu["bus"]) if name}
+            {
+                name: gpu["throttled"]
+                for gpu in gpus
+                if gpu.get("throttled")
+                for name in (gpu["uuid"], gpu["bus"])
+                if name
+            }
             for gpus in readings
         ]

@@ -81,7 +81,11 @@ class Window:
             [round(busy / seconds, 3) for seconds, _, busy in thirds],
             round(self._error(), 3),
             round(self.synced, 3),
-            {name: round(share, 3) for name, share in zip(layout.ACTIVITIES, activities) if name != "call" and share > 0.004},
+            {
+                name: round(share, 3)
+                for name, share in zip(layout.ACTIVITIES, activities)
+                if name != "call" and share > 0.004
+            },
             self._spots(in_workers),
             self._pauses(),
             [readings, sum(one.inside for one in self._slices)],
@@ -112,7 +116,10 @@ class Window:
     def _follows(self, spot: Spot, sync: Spot) -> bool:
         """Whether the spot comes after this wait for the GPU, and before the next step's first kernels."""
         (segment, place), (synced_in, synced_at) = spot, sync
-        if synced_in < layout.AFTER_BACKWARD or segment not in (layout.LOADING, *range(synced_in, layout.AFTER_UPDATE + 1)):
+        if synced_in < layout.AFTER_BACKWARD or segment not in (
+            layout.LOADING,
+            *range(synced_in, layout.AFTER_UPDATE + 1),
+        ):
             return False
         if segment == layout.LOADING:
             return True
