@@ -17,6 +17,7 @@ class Gpu(NamedTuple):
     lost: bool = False
     pid: int = 0
     address: str = ""
+    is_hot: bool = False
 
     @property
     def uuid(self):
@@ -40,6 +41,8 @@ def as_xml(gpus, taken="Mon Mar  2 10:20:00 2026"):
             f"\t\t<ecc_errors>\n\t\t\t<volatile>\n\t\t\t\t<dram_uncorrectable>{ecc}</dram_uncorrectable>\n"
             "\t\t\t</volatile>\n\t\t\t<aggregate>\n\t\t\t\t<dram_uncorrectable>12</dram_uncorrectable>\n"
             "\t\t\t</aggregate>\n\t\t</ecc_errors>\n"
+            "\t\t<clocks_event_reasons>\n\t\t\t<clocks_event_reason_hw_thermal_slowdown>"
+            f"{'Not ' * (not gpu.is_hot)}Active</clocks_event_reason_hw_thermal_slowdown>\n\t\t</clocks_event_reasons>\n"
             f"\t\t<processes>{f'<process_info><pid>{gpu.pid}</pid></process_info>' * bool(gpu.pid)}</processes>\n"
             "\t</gpu>\n"
         )
