@@ -42,7 +42,8 @@ def as_xml(gpus, taken="Mon Mar  2 10:20:00 2026"):
             "\t\t\t</volatile>\n\t\t\t<aggregate>\n\t\t\t\t<dram_uncorrectable>12</dram_uncorrectable>\n"
             "\t\t\t</aggregate>\n\t\t</ecc_errors>\n"
             "\t\t<clocks_event_reasons>\n\t\t\t<clocks_event_reason_hw_thermal_slowdown>"
-            f"{'Not ' * (not gpu.is_hot)}Active</clocks_event_reason_hw_thermal_slowdown>\n\t\t</clocks_event_reasons>\n"
+            f"{'Not ' * (not gpu.is_hot)}Active</clocks_event_reason_hw_thermal_slowdown>\n"
+            "\t\t</clocks_event_reasons>\n"
             f"\t\t<processes>{f'<process_info><pid>{gpu.pid}</pid></process_info>' * bool(gpu.pid)}</processes>\n"
             "\t</gpu>\n"
         )

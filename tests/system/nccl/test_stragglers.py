@@ -49,7 +49,7 @@ def test_a_slow_gpu_that_is_throttled_is_named(slow, lab, tmp_path):
 
 
 def test_a_slow_gpu_is_named_if_the_job_times_its_collectives(slow, stack):
-    if stack.backend != "nccl":
+    if stack.has_nccl2:
         pytest.skip("only the nccl backend says when a collective has started")
     found = until_named(slow(*SLOW_GPU[:-2], env={"TORCH_NCCL_ENABLE_TIMING": "1"}))
     assert (found["rank"], "on its GPU" in found["why"]) == (1, True)
