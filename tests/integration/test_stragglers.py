@@ -45,7 +45,7 @@ def test_it_is_only_said_and_stays_on_record(doctor, tmp_path):
 def test_a_bundle_keeps_the_straggler_and_can_hide_its_host(doctor, call, tmp_path):
     run = doctor(job("--slow", 2, "--delay", 0.2, "--steps", 30))
     assert run.wait() == 0
-    call("bundle", run.dir, "--anonymize", "-o", tmp_path / "bundle.tar.gz")
+    call("bundle", str(run.dir), "--anonymize", "-o", str(tmp_path / "bundle.tar.gz"))
     [found] = json.loads(analyze(tmp_path / "bundle.tar.gz", "--json").stdout)["stragglers"]
     assert (found["rank"], f"({found['host']})" in found["why"]) == (2, True)
     with tarfile.open(tmp_path / "bundle.tar.gz") as bundle:

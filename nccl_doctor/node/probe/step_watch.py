@@ -114,7 +114,7 @@ def _watch_collections() -> deque[tuple[bool, int]]:
     The callback runs no Python code. Otherwise a signal handler of the job could run inside it, and the collector would
     swallow the handler's exception. `max` merely calls `key` once for each of the callback's two arguments.
     """
-    times: deque[tuple[bool, int]] = deque(maxlen=16)
+    times: deque[tuple[bool, int]] = deque(maxlen=256)
     entries = zip(cycle((False, False, True, True)), iter(time.monotonic_ns, -1))
     gc.callbacks.append(partial(max, key=partial(next, map(bool, map(times.append, entries)))))
     return times

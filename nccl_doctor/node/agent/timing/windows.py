@@ -147,7 +147,9 @@ class Window:
             for activity, weight in one.paused_in.items():
                 excess[activity] += weight
         excess[layout.CALL] = -math.inf
-        waited = 1 - max(unpaused, shortest) / self.step - pause / self._seconds
+        waited = 1 - unpaused / self.step - pause / self._seconds
+        if self.synced:  # A pause may hide behind the GPU's work, so only steps that were shorter show its cost.
+            waited = min(waited, 1 - shortest / self.step)
         return [layout.ACTIVITIES[excess.index(max(excess))], round(pause / paused, 4), round(waited, 3)]
 
 
