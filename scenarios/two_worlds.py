@@ -20,7 +20,10 @@ from torch.distributed import distributed_c10d as c10d
 store, process, processes = next(dist.rendezvous("env://"))
 size = processes // 2
 role = "trainer" if process < size else "engine"
+if role == "engine":
+    store.wait(["trainer started"])
 rank, device = start(store=dist.PrefixStore(role, store), rank=process % size, world_size=size)
+store.set("trainer started", "")
 
 
 def join_weight_group(number):

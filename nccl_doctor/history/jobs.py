@@ -18,7 +18,7 @@ def one_per_job(records: Iterable[Record]) -> list[Record]:
     """The result is oldest first."""
     jobs: list[list[Record]] = []
     by_name: dict[str, list[list[Record]]] = {}
-    for record in _without_copies(records):
+    for record in _without_followers(_without_copies(records)):
         begun = by_name.setdefault(record.job, []) if record.is_part and record.job else []
         begun[:] = [parts for parts in begun if record.started - parts[0].started <= START_WITHIN]
         # A name can be used again, as when Slurm requeues a job. The ranks tell such starts apart.
@@ -38,6 +38,21 @@ def _without_copies(records: Iterable[Record]) -> list[Record]:
     return sorted(kept.values(), key=lambda record: (record.started, record.paths))
 
 
+def _without_followers(records: list[Record]) -> list[Record]:
+    """With NCCL_DOCTOR_LINK, the leader's directory has the other nodes' ranks too. Theirs only add a path to it."""
+    leaders = {
+        process: record for record in sorted(records, key=lambda r: len(r.processes)) for process in record.processes
+    }
+    found = []
+    for record in records:
+        leader = leaders[min(record.processes)] if record.processes else record
+        if record.processes < leader.processes:
+            leader.paths += record.paths
+        else:
+            found.append(record)
+    return found
+
+
 def _belongs(record: Record, parts: list[Record]) -> bool:
     sizes = {part.world_size for part in (record, *parts)} - {0}
     return len(sizes) <= 1 and all(_are_apart(record, part) for part in parts)
@@ -52,7 +67,7 @@ def _joined(parts: list[Record]) -> Record:
     states = {part.state for part in parts}
     return replace(
         parts[0],
-        paths=sorted(part.paths[0] for part in parts),
+        paths=sorted(path for part in parts for path in part.paths),
         state="running" if "running" in states else "ended" if "ended" in states else parts[0].state,
         hosts={host for part in parts for host in part.hosts},
         verdict=_joint_verdict(parts),

@@ -53,10 +53,14 @@ class Record:
     """The directory holds only some of its job's ranks."""
     ranks: dict[int, str] = field(default_factory=dict)
     """Each rank's host. It is read only for a part of a job, and for a verdict with several causes."""
+    processes: set[tuple[str, int, float]] = field(default_factory=set)
+    """The host, pid and start of each of those ranks."""
     world_size: int = 0
 
 
 class _Process(Struct):
+    pid: int = 0
+    started: float = 0.0
     join: StoredJoin | None = None
 
 
@@ -111,6 +115,7 @@ def _read_ranks(run: RunDir, record: Record) -> None:
         if snapshot := schema.peek(node.snapshot, _Snapshot) or schema.peek(node.deaths, _Snapshot):
             joins = [process.join for process in snapshot.processes if process.join]
             record.ranks |= {join.rank: snapshot.host for join in joins}
+            record.processes |= {(snapshot.host, p.pid, p.started) for p in snapshot.processes if p.join}
             record.world_size = max([record.world_size, *(join.size for join in joins)])
 
 

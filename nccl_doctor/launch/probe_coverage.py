@@ -63,7 +63,10 @@ def _is_queued() -> bool:
 
 
 class ProbeCoverage:
-    def __init__(self, run: RunDir, command: Sequence[str], peer: bool, console: Console) -> None:
+    def __init__(
+        self, run: RunDir, command: Sequence[str], peer: bool, console: Console, is_linked: bool = False
+    ) -> None:
+        self._is_linked = is_linked
         self._run = run
         self._peer = peer
         self._console = console
@@ -128,6 +131,11 @@ class ProbeCoverage:
         seen = f"only {name_ranks(ranks)} of {max(beat.size for beat in beats)}, on {hosts}, can be seen"
         if remedy := self._for_ray(beats):
             return f"{seen}, and the rest are not watched. {remedy}"
+        if self._is_linked:
+            return (
+                f"{seen}: the other launchers have not joined over the link. Check that each has the same "
+                "NCCL_DOCTOR_LINK and NCCL_DOCTOR_SECRET, and can reach that address. Their consoles may say more."
+            )
         if self._peer:
             return (
                 f"{seen}: {shown(self._run.path)} is not shared with the other nodes. Each node will report what it "

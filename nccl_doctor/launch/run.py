@@ -81,7 +81,7 @@ def run(
 
     try:
         lease = LeaderLease(run_dir, own.node, role.peer)
-        coverage = ProbeCoverage(run_dir, command, role.peer, console)
+        coverage = ProbeCoverage(run_dir, command, role.peer, console, is_linked=link is not None)
         environment = job_environment(as_given(os.environ), run_dir, own.logs)
         job = JobProcesses(command, environment, children, helpers)
     except BaseException:

@@ -16,7 +16,10 @@ process, processes = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 trains = process < 2
 size = 2 if trains else processes - 2
 file = f"file://{os.getcwd()}/world-{trains}"
+while not trains and not os.path.exists("trainer-started"):  # Worlds are numbered in the order of their starts.
+    time.sleep(0.01)
 rank, device = start(init_method=file, rank=process if trains else process - 2, world_size=size)
+open("trainer-started", "w").close()
 x, own = torch.ones(4, device=device), torch.ones(4, device=device)
 def meet(number, size, prefix="sync"):
     store, timeout = dist.PrefixStore(prefix, dist.FileStore("meeting", -1)), datetime.timedelta(minutes=5)
@@ -172,6 +175,36 @@ CASES = {
         culprits=((2, 1),),
         suspects=((1, 0),),
         processes=5,
+    ),
+    "a trainer sends its weights to a server that it has not asked to receive them": Case(
+        """
+        sync = meet_all()
+        for number in range(5):
+            if process == 2 and number == 4:
+                socket.create_server(("127.0.0.1", 0)).accept()
+            if not trains:
+                dist.broadcast(own, 0)
+            step(sync)
+        """,
+        "missing-rank",
+        suspects=((1, 0), (2, 0)),
+    ),
+    "a server whose other rank waits for its next command is no suspect": Case(
+        """
+        step(None)
+        if process == 2:
+            socket.create_server(("127.0.0.1", 0)).accept()
+        if not trains:
+            dist.broadcast(own, 0)
+        for _ in range(40):  # Twice the stall threshold.
+            time.sleep(0.2)
+            step(None)
+        if process == 1:
+            time.sleep(3600)
+        step(None)
+        """,
+        "missing-rank",
+        culprits=((1, 1),),
     ),
     "an idle engine is no suspect": Case(
         """

@@ -89,6 +89,13 @@ def test_the_nodes_own_directories_are_one_run_with_the_verdict_of_the_whole_job
     assert (run["nodes"], run["partial"], run["other_paths"]) == (2, False, [str(tmp_path / "job" / "node2")])
 
 
+def test_a_links_other_nodes_are_listed_with_their_leader(history, tmp_path):
+    copy_of_unshared(tmp_path / "job", time.time())
+    shutil.copytree(tmp_path / "job/node2/nodes/node2", tmp_path / "job/node1/nodes/node2")
+    (run,) = history()["runs"]
+    assert (run["path"], run["other_paths"]) == (f"{tmp_path}/job/node1", [f"{tmp_path}/job/node2"])
+
+
 def test_two_starts_of_a_job_with_one_name_stay_apart_and_a_lone_node_is_marked(history, tmp_path):
     for number, ago in enumerate([DAY, 120, 60]):
         copy_of_unshared(tmp_path / str(number), time.time() - ago, str(number))

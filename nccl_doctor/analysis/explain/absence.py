@@ -7,6 +7,7 @@ from ...model import MAIN_THREAD, Process, Site, State
 from .. import phases, words
 from ..blame.first_divergence import Divergence
 from ..detection import Text, sites
+from ..queries import servers
 from ..queries.absence import awaits_own_gpu, slow_phase_advice
 from ..queries.other_waits import Link
 from ..waitgraph.graph import PendingOp, WaitGraph
@@ -47,6 +48,8 @@ class Absence:
             states[-1] += ": still in the program's own code"
         if len(self.unclear) > 1:
             states.append("one of them may be waiting for another, in a way that cannot be followed")
+        if servers.idle_among(graph, self.ranks):
+            states.append("it may be waiting for a request that was never sent")
         earlier = history.divergence_told(say, [min(self.ranks)], self.divergence) if self.divergence else []
         why = words.sentences(self._wait(say, still_waiting), *other_waits.links(say, self.links), *states, *earlier)
         return Text("Start-up is stuck" if in_setup else "Stall", what, why, self._fix(say))

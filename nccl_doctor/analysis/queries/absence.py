@@ -1,11 +1,12 @@
 """What keeps a rank away from the operation that others wait in."""
 
-from ...model import NOTICEABLE, Process
+from ...model import Process
 from ...model.backends import NCCL
 from .. import phases
 from ..waitgraph.graph import PendingOp, WaitGraph
 from ..waitgraph.stacks import ThreadView, distributed_call
 from .other_waits import is_in_opaque_call
+from .servers import makes_calls
 
 
 def awaits_own_gpu(graph: WaitGraph, rank: int) -> bool:
@@ -35,14 +36,10 @@ def _is_another_worlds_turn(graph: WaitGraph, rank: int, pending: PendingOp) -> 
     if not view.frames or view.is_in_loader or not is_in_opaque_call(view, holds_gil=False):
         return False
     return any(
-        _makes_calls(other) or (_is_at_work(other) and not graph.leading_blockers(number))
+        makes_calls(other) or (_is_at_work(other) and not graph.leading_blockers(number))
         for number, other in graph.processes.items()
         if other.world != process.world and other.ending is None
     )
-
-
-def _makes_calls(process: Process) -> bool:
-    return min(process.quiet.values(), default=NOTICEABLE) < NOTICEABLE / 2
 
 
 def _is_at_work(process: Process) -> bool:

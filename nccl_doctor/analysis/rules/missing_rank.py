@@ -4,6 +4,7 @@ from ...model import Kind, State
 from ..blame.first_divergence import first_divergence
 from ..detection import Detection, Stall
 from ..explain.absence import Absence, sites_of
+from ..queries import servers
 from ..queries.absence import awaits_own_gpu, slow_phase_advice
 from ..queries.log_caveats import Absentees, is_waiting
 from ..queries.other_waits import Link
@@ -38,7 +39,8 @@ def missing_rank(ctx: Context) -> list[Detection]:
 
     Silent when: the wait is shorter than the stall threshold, or the rank may itself be waiting in a way that is not
     recorded. If most members are missing, they and the waiting ranks are only suspects. So are several absent ranks,
-    if one of them is in a wait that cannot be followed, such as a polling loop or a library's own communication.
+    if one of them is in a wait that cannot be followed, such as a polling loop or a library's own communication. An
+    idle server waits for a request, so it is at most a suspect, beside the ranks of other worlds that wait for it.
 
     Example:
 
@@ -49,7 +51,10 @@ def missing_rank(ctx: Context) -> list[Detection]:
     Fix: look at what the reported line waits for. If such a pause is normal for the job, raise `--stall-after`.
     """
     late = _followed(ctx, _late_ranks(ctx))
-    in_doubt = _in_doubt(ctx, late)
+    idle, clients = servers.idle_among(ctx.graph, late), servers.waiting_across_worlds(ctx.graph)
+    if idle and not clients and (len(late) > len(idle) or servers.others_go_on(ctx.graph, idle)):
+        late, idle = {rank: lateness for rank, lateness in late.items() if rank not in idle}, set()
+    in_doubt = _in_doubt(ctx, late) | idle
     due_in = {rank: _due_in(ctx, rank, lateness) for rank, lateness in late.items()}
     overdue = {rank: lateness for rank, lateness in late.items() if due_in[rank] <= 0}
     not_yet = {rank: lateness for rank, lateness in late.items() if due_in[rank] > 0}
@@ -173,12 +178,15 @@ def _detection(ctx: Context, late: dict[int, Lateness], in_doubt: set[int], due_
     on_gpu = bool(culprits) and all(awaits_own_gpu(graph, rank) for rank in culprits)
     has_line = any(_line(graph, rank) for rank in culprits)
     kind: Kind = "rendezvous" if before_init else "device-stall" if on_gpu else "missing-rank"
+    clients = servers.waiting_across_worlds(graph) if servers.idle_among(graph, named) else set()
     return Detection(
         fact,
         kind,
         "likely" if culprits else "unknown",
         culprits=culprits,
-        suspects=ranks - culprits if culprits else ranks | (unclear or _suspected_waiters(graph, ranks, pending)),
+        suspects=ranks - culprits
+        if culprits
+        else ranks | clients | (unclear or _suspected_waiters(graph, ranks, pending)),
         cause="code" if has_line and not on_gpu else "unknown",
         sites=sites_of(graph, fact),
         stall=Stall(pending_ops, seconds, due_in),
