@@ -104,9 +104,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 # pip compiles a package when it installs it, but not in editable mode.
-bench: $(READY)
+bench: $(READY) $(NCCL)/2.14.1/ready $(NCCL)/2.16.0/ready
 	$(BIN)/python -m compileall -q nccl_doctor
 	$(BIN)/python -m benchmarks.probe_cost
+	$(BIN)/python -m benchmarks.nccl_cost
 	$(BIN)/python -m benchmarks.stragglers
 	$(BIN)/python -m benchmarks.start_up
 	$(BIN)/python -m benchmarks.footprint

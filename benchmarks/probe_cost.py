@@ -14,6 +14,7 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from benchmarks.measure import watched
+from tests.system.nccl.stacks import Stack
 
 START = """
 import sys, time, torch, torch.distributed as dist
@@ -50,14 +51,19 @@ class Times(NamedTuple):
     detail: float
 
 
-def turns(body: str, repeats: int, count: int) -> list[Times]:
-    """Starts the three jobs, and returns their seconds per `once()` in each of `count` turns."""
+def turns(body: str, repeats: int, count: int, stack: Stack | None = None) -> list[Times]:
+    """Starts the three jobs, and returns their seconds per `once()` in each of `count` turns.
+
+    They run on gloo or, given a `stack`, on its NCCL backend.
+    """
     job = [sys.executable, "-c", START + body + TURNS]
-    with ExitStack() as stack:
-        doctor = watched(stack.enter_context(tempfile.TemporaryDirectory()))
+    if stack is not None:
+        job = stack.command([stack.python, "-c", START.replace("gloo", "nccl") + body + TURNS])
+    with ExitStack() as exits:
+        doctor = watched(exits.enter_context(tempfile.TemporaryDirectory()))
         ways = [(job, {}), ([*doctor, *job], {}), (job, {"TORCH_DISTRIBUTED_DEBUG": "DETAIL"})]
         jobs = [
-            stack.enter_context(
+            exits.enter_context(
                 subprocess.Popen(
                     command, env=os.environ | extra, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
                 )
@@ -81,13 +87,15 @@ def turns(body: str, repeats: int, count: int) -> list[Times]:
         return found
 
 
-def ratios(body: str, repeats: int, count: int, starts: int) -> tuple[float, str]:
+def ratios(body: str, repeats: int, count: int, starts: int, stack: Stack | None = None) -> tuple[float, str]:
     """The bare job's time, and the median ratios of the other two jobs' times to it."""
-    runs = [turns(body, repeats, count) for _ in range(starts)]
+    runs = [turns(body, repeats, count, stack) for _ in range(starts)]
     medians = sorted(statistics.median(t.watched / t.bare for t in run) for run in runs)
     detail = statistics.median(t.detail / t.bare for run in runs for t in run)
+    added = statistics.median(t.watched - t.bare for run in runs for t in run)
     text = (
         f"watched {statistics.median(medians):.3f} times ({medians[0]:.3f} to {medians[-1]:.3f} over {starts} starts), "
+        f"or {added * 1e6:.0f} us more; "
         + ("DETAIL crashes" if math.isnan(detail) else f"DETAIL {detail:.3f} times")
     )
     return statistics.median(t.bare for run in runs for t in run), text

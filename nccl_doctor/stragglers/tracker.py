@@ -16,6 +16,7 @@ from .sentences import Slow
 LEVELS = 3
 CHANGE = 1.5  # A delay is said again if it has grown or shrunk by this factor.
 MAX_PAST = 4
+FIRST_SECONDS = 2.5  # The first window to be judged may begin this far into the steps.
 
 
 class Tracker:
@@ -90,7 +91,8 @@ class Tracker:
         if known is None:
             clock = self._clock((window.last - window.first) * window.step)
             if slowdown >= MIN_SLOWDOWN:
-                self._slow[key] = Slow(delay, slowdown, window.first, clock)
+                since = window.first if window.first * window.step > FIRST_SECONDS else 0
+                self._slow[key] = Slow(delay, slowdown, since, clock)
         elif delay.level <= known.delay.level or window.first >= known.since:
             # A longer window that reaches back beyond the delay's start would understate it.
             level = max(delay.level, known.delay.level) if delay.where in ("checkpoint", "gc") else delay.level
