@@ -24,9 +24,12 @@ def once():
     torch.cuda.synchronize()
 """
 STEP = 0.05
-FLOORS = """
-import contextlib, os, statistics
+PIN = """
+import os
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+"""
+FLOORS = """
+import contextlib, statistics
 tensor, group = torch.ones(4), dist.group.WORLD
 below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 redispatch = torch.ops.c10d.allreduce_.default._handle.redispatch_boxed
@@ -68,7 +71,7 @@ def main() -> None:
         nanoseconds = max(int((2 * STEP - first) / 200 * 1e9), 1)
         bare, text = ratios(TENSOR_PARALLEL.format(nanoseconds=nanoseconds), 1, 60, 3, stack)
         print(f"  a step of 200 collectives: {bare * 1e3:.0f} ms bare; {text}", flush=True)
-        subprocess.run([stack.python, "-c", START + FLOORS], check=True)
+        subprocess.run([stack.python, "-c", PIN + START + FLOORS], check=True)
 
 
 if __name__ == "__main__":

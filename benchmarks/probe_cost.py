@@ -95,8 +95,7 @@ def ratios(body: str, repeats: int, count: int, starts: int, stack: Stack | None
     added = statistics.median(t.watched - t.bare for run in runs for t in run)
     text = (
         f"watched {statistics.median(medians):.3f} times ({medians[0]:.3f} to {medians[-1]:.3f} over {starts} starts), "
-        f"or {added * 1e6:.0f} us more; "
-        + ("DETAIL crashes" if math.isnan(detail) else f"DETAIL {detail:.3f} times")
+        f"or {added * 1e6:.0f} us more; " + ("DETAIL crashes" if math.isnan(detail) else f"DETAIL {detail:.3f} times")
     )
     return statistics.median(t.bare for run in runs for t in run), text
 

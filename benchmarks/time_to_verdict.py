@@ -1,5 +1,6 @@
-"""Measures the seconds from the start of a stall to verdict.json, with default flags. The targets are 10 s and 30 s."""
+"""Measures the seconds from the start of a stall to verdict.json, with default flags. The targets are 3 s and 30 s."""
 
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -36,9 +37,12 @@ def measure(fault: str) -> float:
 
 
 def main() -> None:
-    for fault, target in (("deadlock", 10), ("absent", 30)):
-        seconds = measure(fault)
-        print(f"{fault}: verdict after {seconds:.1f} s, {seconds / target:.2f} of {target} s")
+    for fault, target in (("deadlock", 3), ("absent", 30)):
+        seconds = sorted(measure(fault) for _ in range(7 if fault == "deadlock" else 1))
+        middle = statistics.median(seconds)
+        print(
+            f"{fault}: verdict after {middle:.1f} s (at most {seconds[-1]:.1f} s), {middle / target:.2f} of {target} s"
+        )
 
 
 if __name__ == "__main__":

@@ -81,6 +81,8 @@ class Agents:
         if gap > pace(self._count, False).beat:  # The launcher was busy, or suspended with the whole job.
             for node in self._nodes.values():
                 node.not_listening += gap
+        if self._own.beat is not None and self._own.beat.quiet:  # In a deadlock, this node's ranks are quiet too.
+            self._read([self._own])
         share = (time.monotonic() - self._read_at) / (READ_ALL_WITHIN * self.slowdown)
         count = min(int(share * len(self._nodes)), len(self._nodes))
         if not count and not everything:

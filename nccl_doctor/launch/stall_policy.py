@@ -9,13 +9,15 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from ..model import Assessment, Verdict
+from ..node.rundir_paths import SAMPLE_GAP
 from ..rundir.schema import Heartbeat
 
 DEFAULT_STALL_THRESHOLD = 30.0  # A stall that is not proven is reported after this many seconds.
-SAMPLE_AFTER = 2.0  # A thread that has been quiet for this many seconds causes a sample.
+SAMPLE_AFTER = 1.5  # A thread that has been quiet for this many seconds causes a sample.
 MAX_SAMPLE_AFTER = 5.0  # Leaves time for two samples within ten seconds of a deadlock.
 # If a second fault is nearly ready to report, a proven verdict may wait for it until this many seconds into the stall.
 MAX_REPORT_DELAY = 8.0
+MIN_RECHECK = 4.0
 MAX_RECHECK = 30.0  # The usual limit on the seconds between two samples of a job that stays quiet.
 REST_FACTOR = 10.0  # A job that seems healthy is not sampled again for this many times the CPU cost of a sample.
 
@@ -145,10 +147,10 @@ def _record_sample(
     """Remembers what the sample showed, and schedules the next one."""
     quiet = _quiet_threads(policy, state, activity)
     age = max((activity.quiet[key] for key in quiet), default=0.0)
-    recheck = min(max(SAMPLE_AFTER * 2, age / 2), MAX_RECHECK, (activity.timeout or MAX_RECHECK * 4) / 4)
+    recheck = min(max(MIN_RECHECK, age / 2), MAX_RECHECK, (activity.timeout or MAX_RECHECK * 4) / 4)
     recheck = max(recheck, state.cost * (REST_FACTOR if found.due_in is None else 1))
-    if found.due_in is not None:  # A sample takes over a second and measures at its end, so it starts a second early.
-        recheck = max(0.0, min(recheck, found.due_in - 1.0))
+    if found.due_in is not None:  # A sample measures at its end, so it starts early.
+        recheck = max(0.0, min(recheck, found.due_in - SAMPLE_GAP))
     longest_pause = state.longest_pause
     if state.stalled_for > found.paused + 0.5 and activity.dead == state.dead:  # The job has recovered from a stall.
         longest_pause = max(longest_pause, state.stalled_for + began - state.measured_at)

@@ -78,6 +78,10 @@ class NodeDir:
         """It exists only if this directory is a copy that came over the link, and names the original."""
 
 
+SAMPLE_GAP = 0.8
+"""The seconds between the two samples of each process that a snapshot has."""
+
+
 class Pace(NamedTuple):
     """The seconds between reads of request.json, and between heartbeats."""
 

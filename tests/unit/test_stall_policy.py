@@ -26,7 +26,7 @@ def sample(policy, state, assessment, now, activity=None):
 
 
 def test_a_moving_job_is_never_sampled():
-    assert stall_policy.reason_to_sample(DEFAULT, State(), quiet_for(1.9), 1000) is None
+    assert stall_policy.reason_to_sample(DEFAULT, State(), quiet_for(1.4), 1000) is None
 
 
 def test_a_quiet_thread_is_sampled_early_enough_for_a_verdict_within_ten_seconds():
@@ -42,7 +42,7 @@ def test_a_short_torch_timeout_brings_sampling_forward():
 def test_the_next_sample_ends_when_the_absence_comes_due():
     state = sample(DEFAULT, State(), healthy(paused=24, due_in=6), 24, quiet_for(23)).state
     assert stall_policy.reason_to_sample(DEFAULT, state, quiet_for(28), 28) is None
-    assert stall_policy.reason_to_sample(DEFAULT, state, quiet_for(29), 29)
+    assert stall_policy.reason_to_sample(DEFAULT, state, quiet_for(29.2), 29.2)
 
 
 def test_a_new_wait_late_in_a_pause_is_sampled_at_once():

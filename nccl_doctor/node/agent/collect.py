@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from ..probe import layout
 from ..probe.local_dir import IDENTITY
+from ..rundir_paths import SAMPLE_GAP
 from . import locks, procs
 from .probe_reader import Probed
 from .sampling import RawSample, Sampler
 from .sockets import Sockets, Stuck
 
-SAMPLE_GAP = 1.0
 MAX_WORKERS = 16  # Per rank.
 
 

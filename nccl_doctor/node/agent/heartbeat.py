@@ -11,7 +11,7 @@ from typing import Any
 from .probe_reader import Probed
 
 QUIET = 0.4  # A thread that has been quiet for fewer seconds than this is left out.
-ALERT_AFTER = 1.5
+ALERT_AFTER = 1.0
 
 
 def summary(processes: Collection[Probed]) -> dict[str, Any]:

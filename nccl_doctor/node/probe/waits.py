@@ -129,7 +129,7 @@ def _wait(original: Any) -> Any:  # noqa: C901 (on every call's path, where a he
         recorder = probe.active
         if recorder is None:
             return original(work, *args, **kwargs)
-        if any((*args, *kwargs.values())):  # A timeout of zero stands for the group's own.
+        if (args or kwargs) and any((*args, *kwargs.values())):  # A timeout of zero stands for the group's own.
             return _wait_with_limit(recorder, original, work, args, kwargs)
         records = None
         try:

@@ -37,7 +37,9 @@ class Throttling:
 
     def _throttled(self) -> list[dict[str, str]]:
         source = self._source
-        readings = [reading.value.get("gpus", ()) for reading in (source.first, *source.recent) if reading is not None][-2:]
+        readings = [reading.value.get("gpus", ()) for reading in (source.first, *source.recent) if reading is not None][
+            -2:
+        ]
         return [
             {
                 name: gpu["throttled"]
