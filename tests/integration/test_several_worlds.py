@@ -101,7 +101,8 @@ SEPARATE_PROCESSES = """
 def test_an_engine_that_died_is_named_and_not_the_rank_that_waits_for_its_answer(doctor, tmp_path):
     run = doctor([sys.executable, write_script(tmp_path, SEPARATE_PROCESSES.format(fails_at=3))], *FLAGS)
     assert (run.wait(), run.verdict["findings"][0]["rule"]) == (124, "other-world-died"), run.stderr
-    assert (named(run.verdict, "culprits"), run.verdict["suspects"]) == ([(2, 0)], [])
+    [engine] = [world["number"] for world in run.verdict["worlds"] if world["size"] == 1]
+    assert (named(run.verdict, "culprits"), run.verdict["suspects"]) == ([(engine, 0)], [])
     assert "AssertionError (out of cache)" in run.verdict["summary"]
 
 
