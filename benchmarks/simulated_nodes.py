@@ -88,7 +88,7 @@ class Node:
     def __init__(self, run: rundir_paths.RunDir, number: int, nodes: int, answer: bytes) -> None:
         self.run, self.number, self.nodes, self.answer = run, number, nodes, answer
         self.files = run.claim_node(f"node{number}")
-        self.beats = self.answered = self.asked = self.operations = 0
+        self.beats = self.steps = self.answered = self.asked = self.operations = 0
         self.beat_at = self.polled_at = self.answer_at = 0.0
         self.closed = False
 
@@ -104,12 +104,31 @@ class Node:
             request = json.loads(self.run.request.read_bytes())
             if request["number"] > self.answered:
                 self.closed = request["action"] in ("close", "kill")
-                self.asked, self.answer_at = request["number"], now + 1.5  # Two samples, a second apart.
+                self.asked, self.answer_at = request["number"], now + rundir_paths.SAMPLE_GAP + 0.5
                 self.answered, self.beat_at = (self.asked, 0.0) if self.closed else (self.answered, self.beat_at)
         if now - self.beat_at >= pace.beat:
             self.beat_at = now
             self.beat(quiet)
         return now + 0.4
+
+    def timing(self, ranks: range, quiet: float) -> dict[str, Any]:
+        """Three windows of a healthy job, which differ a little from rank to rank."""
+        self.steps += 0 if quiet else 15
+
+        def window(rank: int, steps: int) -> list[Any]:
+            shares = {
+                "loader": 0.02,
+                "backward": 0.2 + rank % 7 / 1000,
+                "forward": 0.11,
+                "optimizer": 0.04,
+                "code": 0.03,
+            }
+            spots = [[activity, line, share, False] for line, (activity, share) in enumerate(shares.items())]
+            times = [self.steps - steps, self.steps, 1.000123, 1.000045, [1.000123] * 3]
+            return [*times, [0.402] * 3, 0.011, 0.598, shares, spots, None, [0, 0]]
+
+        found = [[rank, "1/1", 1, [], True, [1.0, 0.4], "", [window(rank, n) for n in (18, 54, 216)]] for rank in ranks]
+        return {"ranks": found, "lines": [frame[:3] for frame in FRAMES]}
 
     def beat(self, quiet: float) -> None:
         self.beats += 1
@@ -121,7 +140,7 @@ class Node:
             "beat": self.beats, "answered": self.answered, "ranks": RANKS, "alive": RANKS, "probed": RANKS + 1,
             "quiet": [{"process": f"{rank}-1", "thread": 0, "mark": mark, "quiet": seconds} for rank in ranks],
             "timeout": 600.0, "host": f"node{self.number}", "members": list(ranks), "size": self.nodes * RANKS,
-            "under_way": True, "closed": self.closed,
+            "under_way": True, "closed": self.closed, "timing": self.timing(ranks, quiet),
         }  # fmt: skip
         rundir_paths.replace(self.files.heartbeat, json.dumps(beat).encode())
 

@@ -109,9 +109,7 @@ class LiveAnalysis:
             return
         for process in (process for snapshot in part.snapshots for process in snapshot.processes):
             _shorten(process)
-        if outcome.timing is not None:
-            outcome = replace(outcome, timing=replace(outcome.timing, ranks=[], hosts=[], times=[], history=[]))
-        data = msgspec.json.encode(replace(part, outcome=outcome, run=manifest.run, job=manifest.job))
+        data = msgspec.json.encode(replace(part, outcome=outcome.without_waiting(), run=manifest.run, job=manifest.job))
         self._console.say("the next lines are this node's evidence, for `nccl-doctor analyze` on all nodes' logs.")
         self._console.write(console_packets.pack(data))
 

@@ -523,6 +523,11 @@ class Outcome(Struct, frozen=True):
     timing: Timing | None = None
     """What the launcher has found by comparing the ranks' steps, once there have been enough."""
 
+    def without_waiting(self) -> "Outcome":
+        """Leaves out how much each rank has waited, which is most of the size and changes no verdict."""
+        timing = self.timing and replace(self.timing, ranks=[], hosts=[], times=[], history=[])
+        return replace(self, timing=timing)
+
     def interrupted(self) -> "Outcome":
         """The outcome after an interruption. The user has stopped waiting, so even a short stall is then reported."""
         return replace(self, state="interrupted", patience=min(self.patience, NOTICEABLE), abandoned=False)

@@ -40,6 +40,11 @@ class Tracker:
             levels = [[role for own in world if (role := roles.measure(own, level))] for level in range(LEVELS)]
             self._ranks += (rank for role in levels[0] for rank in role)
             recovered += self._judge(levels, _first_on_hosts(timed for own in world for timed in own))
+        # A rank that has no timing any more was restarted, or its world has ended.
+        for key in self._slow.keys() - {timed.key for timed in ranks}:
+            slow = self._slow.pop(key)
+            self._past[key] = slow._replace(until=slow.delay.rank.window.last)
+            del self._said[key]
         self._history.add(self._ranks, elapsed)
         return [*self._news(), *self._recoveries(recovered), *list(self._notes.values())[noted:]]
 
@@ -71,8 +76,9 @@ class Tracker:
         found: dict[Key, Delay] = {}
         for level, at_level in enumerate(levels):
             for delay in delays.find(at_level, level, loggers):
-                key = delay.rank.timed.key
-                if key not in self._past or delay.rank.window.first >= (self._past[key].until or 0):
+                key, window = delay.rank.timed.key, delay.rank.window
+                # A long window still shows a delay for a while after the rank has recovered.
+                if not level or key not in self._past or not window.first < (self._past[key].until or 0) <= window.last:
                     found.setdefault(key, delay)
         worst = min(max((delay.cost for delay in found.values()), default=0.0), 0.999)
         for key, delay in found.items():

@@ -137,6 +137,13 @@ def test_it_is_said_once_and_again_when_it_changes():
     assert (said(0, 5000), watch.timing(is_over=True).stragglers) == ("", [])
 
 
+def test_a_straggler_of_an_earlier_start_does_not_stay():
+    watch = tracker()
+    watch.update(nodes(with_one(2)), 10)
+    watch.update(nodes(with_one(None, world="4/2", first=5)), 20)
+    assert (watch.timing().stragglers, "Rank 2 (gpu-a01) made each step" in watch.timing().notes[0]) == ([], True)
+
+
 def test_the_history_has_a_fixed_size_and_a_large_job_keeps_its_stragglers_row():
     watch = tracker()
     for second in range(200):

@@ -1,6 +1,9 @@
 """The listener's side of the run directory: stores what other nodes send, and reads what they are to be told."""
 
+import msgspec
+
 from ...errors import DoctorError
+from ...model import Outcome
 from ...node.rundir_paths import NodeDir, RunDir
 from ...rundir import schema
 from ...rundir.schema import FORMAT, Request, Snapshot
@@ -28,7 +31,9 @@ class Collector:
         paths = self._run.outcome, self._run.verdict
         if (stamps := [files.stamp(path) for path in paths]) != self._stamps:
             self._stamps = stamps
-            self.result = Result(*(files.whole(path, MAX_FILE) or b"" for path in paths))
+            outcome, verdict = (files.whole(path, MAX_FILE) or b"" for path in paths)
+            parsed = messages.parse(outcome, Outcome)
+            self.result = Result(msgspec.json.encode(parsed.without_waiting()) if parsed else b"", verdict)
         return before != (self.request, self.result.verdict)
 
     def accept(self, update: Update) -> None:
