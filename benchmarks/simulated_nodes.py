@@ -140,7 +140,7 @@ class Node:
             "beat": self.beats, "answered": self.answered, "ranks": RANKS, "alive": RANKS, "probed": RANKS + 1,
             "quiet": [{"process": f"{rank}-1", "thread": 0, "mark": mark, "quiet": seconds} for rank in ranks],
             "timeout": 600.0, "host": f"node{self.number}", "members": list(ranks), "size": self.nodes * RANKS,
-            "under_way": True, "closed": self.closed, "timing": self.timing(ranks, quiet),
+            "under_way": True, "closed": self.closed, "timing": json.dumps(self.timing(ranks, quiet)),
         }  # fmt: skip
         rundir_paths.replace(self.files.heartbeat, json.dumps(beat).encode())
 

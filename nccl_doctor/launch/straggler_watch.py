@@ -16,7 +16,7 @@ JUDGE_EVERY = 0.5
 MAX_SHARE = 0.01  # The share of a core that judging may take. A large job is judged less often.
 SAVE_EVERY = 3.0
 
-_decode = msgspec.json.Decoder(NodeTiming | None).decode
+_decode = msgspec.json.Decoder(NodeTiming).decode
 
 
 class StragglerWatch:
@@ -24,7 +24,7 @@ class StragglerWatch:
         self._console = console
         self._tracker = Tracker(lambda ago: time.strftime("%H:%M:%S", time.localtime(time.time() - ago)))
         self._started = self._due = self._saved_at = time.monotonic()
-        self._judged: list[msgspec.Raw] = []
+        self._judged: list[str] = []
         self.timing: Timing | None = None
         self._said: set[str] = set()
 
@@ -70,7 +70,6 @@ class StragglerWatch:
 
 def _decoded(beats: list[Heartbeat]) -> Iterator[tuple[str, NodeTiming]]:
     """Under Slurm, each step has its own agents. Those of earlier steps are left out once a later one has timing."""
-    timed = [beat for beat in beats if len(beat.timing) > len("null")]
+    timed = [beat for beat in beats if beat.timing]
     for beat in [beat for beat in timed if beat.members or not beat.closed] or timed:
-        if (node := _decode(beat.timing)) is not None:
-            yield beat.host, node
+        yield beat.host, _decode(beat.timing)

@@ -92,8 +92,8 @@ class Heartbeat(Struct, frozen=True):
     reading: float = 0.0
     """After a rank's death: for how many more seconds it is worth waiting for the agent's reading of its node."""
     uses_ray: bool = False
-    timing: msgspec.Raw = msgspec.Raw(b"null")
-    """A `timing.NodeTiming`, or null. It is most of the file, so it is decoded only when it is needed."""
+    timing: str = ""
+    """A `timing.NodeTiming` as JSON, or empty. It is most of the file, so it is decoded only when it is needed."""
 
 
 # The types below make up a snapshot, which later releases must be able to read. A new field needs a default and a new

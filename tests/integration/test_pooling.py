@@ -15,6 +15,7 @@ import pytest
 from nccl_doctor.diagnosis import open_case
 from nccl_doctor.rundir import control
 from tests.support.harness import DOCTOR, LIMIT, analyze, tampered, write_script
+from tests.support.slow_jobs import until_named
 
 SECRET = "0f1e2d3c4b5a69788796a5b4c3d2e1f0"
 WAITS = ["sh", "-c", 'until [ -e "$SCENARIO_RESUME" ]; do sleep 0.1; done; exit 7']
@@ -182,3 +183,9 @@ def test_check_reports_on_the_link(link, tmp_path):
     done = subprocess.run(command, env=link, cwd=tmp_path, capture_output=True, text=True, timeout=LIMIT)
     assert f"ok    link       This node can listen at {link['NCCL_DOCTOR_LINK']}." in done.stdout
     assert "ok    directory" in done.stdout
+
+
+def test_a_straggler_on_another_node_is_named(job):
+    body = "while True:\n    time.sleep(0.25 if rank == 1 else 0.05)\n    dist.all_reduce(torch.ones(4))"
+    leader, _ = job(2, body)
+    assert until_named(leader)["rank"] == 1

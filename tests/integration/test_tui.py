@@ -105,6 +105,19 @@ def test_every_kind_of_stored_run_opens(name):
     assert f"X {case.verdict.culprits[0]}" in drive(case, all_tabs)[0]
 
 
+def test_a_slow_job_opens_on_the_steps_tab():
+    async def first(screen):
+        return screen.text
+
+    text = drive(open_case([FIXTURES / "format-7-straggler"]), first)
+    assert "Slow   Rank 1 (gpu-a01) makes each step" in text
+    rows = [line.split() for line in text.splitlines() if line.strip().startswith(("! 1 gpu", "0 gpu"))]
+    assert [(row[0], row[-1].count("L") > 5, row[-1].count("·") > 5) for row in rows] == [
+        ("!", True, False),
+        ("0", False, True),
+    ]
+
+
 def test_the_nodes_tab_shows_each_gpu():
     assert_snapshot("nodes", drive(open_case([FIXTURES / "format-6"]), all_tabs)[-1])
 

@@ -14,6 +14,7 @@ def test_a_host_name_cannot_break_out_of_its_label():
         'nccl_doctor_stall_seconds{run="a1"} 42',
         'nccl_doctor_verdict_info{run="a1",kind="network",cause="machine",confidence="likely"} 1',
         r'nccl_doctor_implicated_host{run="a1",host="a\"} 1\nb\\",cause="machine"} 1',
+        'nccl_doctor_stragglers{run="a1"} 0',
         'nccl_doctor_updated_timestamp_seconds{run="a1"} 1798761600',
     ]
 

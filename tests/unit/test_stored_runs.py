@@ -63,6 +63,14 @@ def test_format_7_opens_with_its_worlds():
     assert "group weights across worlds 1-2" in verdict["summary"]
 
 
+def test_format_7_opens_with_its_straggler():
+    verdict = verdict_of(FIXTURES / "format-7-straggler")
+    assert (verdict["kind"], verdict["culprits"]) == ("healthy", [])
+    assert [(one["rank"], one["host"], one["file"]) for one in verdict["stragglers"]] == [
+        (1, "gpu-a01", "/job/slow_job.py")
+    ]
+
+
 def test_a_console_with_a_line_lost_is_named_and_its_ranks_are_not_blamed(tmp_path):
     shutil.copytree(FIXTURES / "format-2/consoles", tmp_path, dirs_exist_ok=True)
     lines = (tmp_path / "node2.log").read_text().splitlines(keepends=True)

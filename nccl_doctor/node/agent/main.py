@@ -249,7 +249,8 @@ class Agent:
             "slurm_node": os.environ.get("SLURMD_NODENAME", ""),
         }
         try:
-            beat["timing"] = self._timing.record(self._processes.values())
+            if timing := self._timing.record(self._processes.values()):
+                beat["timing"] = _json(timing)
         except Exception:  # Without a heartbeat, the launcher would take the node for frozen.
             self._log_fault()
         write(self._node.heartbeat, beat)
@@ -326,7 +327,11 @@ def _own_directory(run: RunDir, local: Path, host: str) -> NodeDir:
 
 def write(path: Path, value: object) -> None:
     # A file name or an exception message may contain lone surrogates, which UTF-8 cannot encode.
-    rundir_paths.replace(path, json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"))
+    rundir_paths.replace(path, _json(value).encode(errors="replace"))
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def main() -> None:
