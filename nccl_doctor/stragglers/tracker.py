@@ -10,13 +10,13 @@ from ..rundir.timing import NodeTiming
 from . import delays, roles, sentences, whole_job
 from .delays import MIN_COST, MIN_SLOWDOWN, Delay
 from .history import History
+from .onsets import Onsets
 from .roles import Key, Measured, Role, Timed
 from .sentences import Slow
 
 LEVELS = 3
 CHANGE = 1.5  # A delay is said again if it has grown or shrunk by this factor.
 MAX_PAST = 4
-FIRST_SECONDS = 2.5  # The first window to be judged may begin this far into the steps.
 
 
 class Tracker:
@@ -24,6 +24,7 @@ class Tracker:
         """`clock` gives the time of day so many seconds ago."""
         self._clock = clock
         self._history = History()
+        self._onsets = Onsets()
         self._slow: dict[Key, Slow] = {}
         self._past: dict[Key, Slow] = {}
         self._said: dict[Key, Slow] = {}
@@ -74,6 +75,8 @@ class Tracker:
     def _judge(self, levels: list[list[Role]], loggers: set[int]) -> list[Slow]:
         """Judges one world. Returns the stragglers that have recovered."""
         found: dict[Key, Delay] = {}
+        for role in levels[0]:
+            self._onsets.update(role)
         for level, at_level in enumerate(levels):
             for delay in delays.find(at_level, level, loggers):
                 key, window = delay.rank.timed.key, delay.rank.window
@@ -95,10 +98,9 @@ class Tracker:
     def _follow(self, key: Key, delay: Delay, slowdown: float) -> None:
         known, window = self._slow.get(key), delay.rank.window
         if known is None:
-            clock = self._clock((window.last - window.first) * window.step)
+            since = self._onsets.step(delay)
             if slowdown >= MIN_SLOWDOWN:
-                since = window.first if window.first * window.step > FIRST_SECONDS else 0
-                self._slow[key] = Slow(delay, slowdown, since, clock)
+                self._slow[key] = Slow(delay, slowdown, since, self._clock((window.last - since) * window.step))
         elif delay.level <= known.delay.level or window.first >= known.since:
             # A longer window that reaches back beyond the delay's start would understate it.
             level = max(delay.level, known.delay.level) if delay.where in ("checkpoint", "gc") else delay.level

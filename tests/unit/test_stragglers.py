@@ -137,6 +137,13 @@ def test_it_is_said_once_and_again_when_it_changes():
     assert (said(0, 5000), watch.timing(is_over=True).stragglers) == ("", [])
 
 
+def test_a_delay_dates_from_when_it_first_showed_and_not_from_when_it_was_sure():
+    watch = tracker()
+    watch.update(nodes(with_one(2, own={"more": {"loader": 10}}, error=0.1)), 10)  # The last third of steps 100 to 160.
+    watch.update(nodes(with_one(2, first=400)), 20)
+    assert "since about step 140" in watch.timing().stragglers[0].why
+
+
 def test_a_straggler_of_an_earlier_start_does_not_stay():
     watch = tracker()
     watch.update(nodes(with_one(2)), 10)
