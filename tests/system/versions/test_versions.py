@@ -12,6 +12,7 @@ from nccl_doctor.evidence.run.directory import read_run
 from nccl_doctor.node.rundir_paths import RunDir
 from tests.support.expectations import NEED_TORCHRUN, assert_fault_is_named, expected, flags_for
 from tests.support.harness import SCENARIOS, forked, torchrun, write_script
+from tests.support.slow_jobs import SLOW_JOB, line_of, until_named
 from tests.support.workloads import EVERY_CALL, TRAINS_WITH_DDP
 
 ENVIRONMENTS = Path(os.environ.get("NCCL_DOCTOR_TORCHES", Path(sys.prefix, "torches")))
@@ -98,3 +99,10 @@ def test_dumps_on_timeout_are_asked_for_only_where_that_is_safe(doctor, python, 
     body = "start(); print(os.environ.get('TORCH_NCCL_DUMP_ON_TIMEOUT')); finish()"
     run = doctor(forked(1, write_script(tmp_path, body), python=python))
     assert (run.wait(), run.stdout.split()[-1]) == (0, "1" if (2, 6) <= versions(python)[1] < (2, 9) else "None")
+
+
+def test_a_straggler_is_named(doctor, python):
+    found = until_named(
+        doctor(forked(2, SLOW_JOB, "--slow", "1", "--part", "backward", "--delay", "0.2", python=python))
+    )
+    assert (found["rank"], found["line"]) == (1, line_of("backward"))
