@@ -48,6 +48,16 @@ class Sources:
         outline = self._outline(file)
         return None if outline is None else tuple(first for first, last in outline.loops if first <= line <= last)
 
+    def loop_spans(self, file: str) -> list[Span]:
+        outline = self._outline(file)
+        return [] if outline is None else outline.loops
+
+    def function_span(self, file: str, line: int) -> Span:
+        """The first and last line of the innermost function around this line, or else of the file."""
+        outline = self._outline(file)
+        spans = [] if outline is None else [span for _, span in outline.functions if span[0] <= line <= span[1]]
+        return max(spans, default=(0, len(_lines(file))))
+
     def handler(self, file: str, line: int) -> str:
         """`except` or `finally`, if the line is in such a block."""
         outline = self._outline(file)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from statistics import median
 
 from ..model import name_ranks
 from ..model.timing import Straggler, Timing
@@ -64,7 +63,7 @@ class Tracker:
             [self._straggler(slow) for slow in worst],
             self._summaries(worst),
             [*notes, *self._notes.values()],
-            "" if is_explained else whole_job.limit(median(rank.window.synced for rank in self._ranks)),
+            "" if is_explained else whole_job.limit(self._ranks),
         )
         return self._history.describe(found, self._ranks, self._slow.keys() | long.keys())
 

@@ -1,13 +1,13 @@
 """Notes on delays that no one rank is to be named for."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import median
 
 from ..model import name_hosts, name_ranks
 from ..model.timing import duration
 from .delays import MIN_COST, growth, has_slowed_on_gpu
-from .roles import Role
+from .roles import Measured, Role
 from .sentences import WHERE_ALL, times
 
 GPU_BOUND = 0.25
@@ -48,6 +48,14 @@ def notes(role: Role) -> Iterator[tuple[str, str]]:
         )  # fmt: skip
 
 
-def limit(synced: float) -> str:
-    """`synced` is the share of the time for which the median rank waits for its GPU."""
-    return f"The ranks wait for their GPUs for {synced:.0%} of each step. {CANNOT_NAME}" if synced >= GPU_BOUND else ""
+def limit(ranks: Sequence[Measured]) -> str:
+    """What the timing cannot show, if the ranks spend much of it waiting for their GPUs."""
+    synced, busy = median(rank.window.synced for rank in ranks), [rank.busy for rank in ranks]
+    if synced < GPU_BOUND:
+        return ""
+    if max(busy) - min(busy) < 2 * MIN_COST:
+        return f"The ranks wait for their GPUs for {synced:.0%} of each step. {CANNOT_NAME}"
+    return (
+        "Some ranks spend more of a step on their hosts than others. Their GPUs may be busy meanwhile, so none is "
+        "named. Host timing cannot name a slow GPU or link either."
+    )

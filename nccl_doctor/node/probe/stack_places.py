@@ -1,4 +1,4 @@
-"""Reduces a sample of the main thread's stack to a *place*: what it is doing, its innermost line, and the user's."""
+"""Reduces a sample of the main thread's stack to a *place*: what it is doing, its innermost line, and the user's lines."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from . import all_threads, layout
 from .origins import LIBRARY, USER, origin
 from .recorder import Recorder
 
-MAX_PLACES = 4000
+MAX_PLACES, MAX_LINES = 4000, 12
 
 _FILES = (
     ("torch/distributed/distributed_c10d.py", layout.CALL),
@@ -43,7 +43,7 @@ class Places:
         if key is None:
             return 0
         if key not in self._numbers and len(self._numbers) >= MAX_PLACES:
-            key = (key[0], None, None)
+            key = (key[0], None, ())
         return self._numbers.get(key) or self._recorder.journal.number("place", key, key)
 
     def _tops(self, segment: int) -> list[FrameType]:
@@ -63,16 +63,20 @@ class Places:
             return None
         if top.f_code.co_filename.endswith("torch/_ops.py"):  # Its caller's line says which operator this is.
             top = top.f_back or top
-        innermost: dict[str, FrameType] = {}
+        own: list[FrameType] = []
+        library = None
         frame: FrameType | None
         for frame in tops:
             while frame is not None:
                 code = frame.f_code
                 doing, whose = self._files.get(code.co_filename) or self._classify(code.co_filename)
                 activity = min(activity, layout.CHECKPOINT if code.co_name in _SAVES else doing)
-                innermost.setdefault(whose, frame)
+                if whose == USER:
+                    own.append(frame)
+                elif library is None and whose == LIBRARY:
+                    library = frame
                 frame = frame.f_back
-        return activity, _line(top), _line(innermost.get(USER) or innermost.get(LIBRARY))
+        return activity, _line(top), tuple(map(_line, own[:MAX_LINES] or ([library] if library else [])))
 
     def _classify(self, file: str) -> tuple[int, str]:
         paths = self._recorder.paths
@@ -83,5 +87,5 @@ class Places:
         return found
 
 
-def _line(frame: FrameType | None) -> tuple[str, int, str] | None:
-    return None if frame is None else (frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name)
+def _line(frame: FrameType) -> tuple[str, int, str]:
+    return frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name

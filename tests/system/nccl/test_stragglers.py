@@ -19,6 +19,22 @@ def test_host_time_after_a_wait_for_the_gpu_is_named(slow, part):
     assert (found["rank"], found["line"]) == (1, line_of(part))
 
 
+def test_host_time_at_the_top_of_a_loop_without_a_dataloader_is_named(launch, script):
+    body = """
+        rank, device = start()
+        def prepare():
+            time.sleep(0.15 * (rank == 1))
+            return torch.ones(4, device=device)
+        while True:
+            data = prepare()
+            torch.cuda._sleep(100_000_000)
+            dist.all_reduce(data)
+            data.sum().item()
+    """
+    found = until_named(launch(script(body), ranks=3))
+    assert (found["rank"], found["line"]) == (1, 8)
+
+
 def test_host_time_that_lengthens_the_step_is_named_wherever_it_is(slow):
     found = until_named(slow("--slow", 1, "--part", "backward", "--delay", 0.3, "--step", 0.15, "--first", 50))
     assert (found["rank"], found["line"]) == (1, line_of("backward"))

@@ -12,7 +12,8 @@ from ...source_lines import Sources
 from ..probe_reader import Probed
 from ..sampling import Sampler
 from . import roles
-from .places import Line, Places
+from .idle_gpu import Line
+from .places import Places
 from .slices import SliceReader
 from .throttling import Throttling
 from .windows import Span, Window, latest
@@ -28,7 +29,7 @@ _NEVER = (math.inf, 0.0)
 
 class _Rank:
     def __init__(self, process: Probed, sources: Sources, sampler: Sampler) -> None:
-        places = Places(process, sources)
+        self._places = places = Places(process, sources)
         self.process = process
         self.reader = SliceReader(f"{process.stem}{layout.TIMING}", places)
         self.workers = Workers(process, places, sampler)
@@ -65,7 +66,7 @@ class _Rank:
                 slices = list(reader.slices)
             new = reader.count - self._counts[level]
             if slices and (level == len(self.windows) or new >= (len(slices) / 3 if level else 1)):
-                window, self._counts[level] = Window(slices), reader.count
+                window, self._counts[level] = Window(slices, self._places), reader.count
                 self.windows[level : level + 1] = [window.fields(self.workers.line)]
                 self.latest = self.latest if level else window
         if self.latest is not None:

@@ -10,8 +10,7 @@ from ...probe import layout
 from ...probe.origins import PICKLED
 from ...source_lines import Sources
 from ..probe_reader import Probed
-
-Line = tuple[str, int, str]  # file, line, function
+from .idle_gpu import Line, stays_idle
 
 _WAITS = re.compile(r"wait_tensor|\.wait\(\)|\bdist\._\w+\(|_rebuild_buckets\(")
 # Reading a tensor on the host, and copying one from pageable memory, wait until the stream has caught up.
@@ -27,6 +26,8 @@ class Place(NamedTuple):
     activity: int
     line: Line | None = None
     """The innermost line of the user's."""
+    stack: tuple[Line, ...] = ()
+    """All the user's lines, outermost first, with the paths at which the agent can read them."""
     is_sync: bool = False
     """The host waits for its GPU. The activity is then `layout.CALL`, as it is for any other wait."""
     is_for_workers: bool = False
@@ -47,6 +48,12 @@ class Places:
             self._known[number, has_gpu] = self._describe(raw[0], raw[1], raw[2], has_gpu)
         return self._known.get((number, has_gpu))
 
+    def finds_gpu_idle(self, place: Place, sync: Place) -> bool:
+        """A module's or an optimizer's earlier launches are not in the user's source, so it cannot tell for those."""
+        if place.activity in (layout.FORWARD, layout.BACKWARD, layout.OPTIMIZER):
+            return False
+        return stays_idle(self._sources, sync.stack, place.stack)
+
     def shown(self, line: Line) -> Line:
         file = self._path(line)
         return self._process.cell_names.get(file, file), line[1], line[2]
@@ -55,14 +62,15 @@ class Places:
         file = self._process.pickled.get(line[2], line[0]) if line[0] == PICKLED else line[0]
         return file if file.startswith("<") else os.path.normpath(os.path.join(self._process.hello["cwd"], file))
 
-    def _describe(self, activity: int, top: Line | None, own: Line | None, has_gpu: bool) -> Place:
-        line = own and self.shown(own)
+    def _describe(self, activity: int, top: Line | None, own: list[Line], has_gpu: bool) -> Place:
+        line = self.shown(own[0]) if own else None
+        stack = tuple((self._path(frame), frame[1], frame[2]) for frame in reversed(own))
         if top is None or activity in (layout.GC, layout.CALL, layout.COMPILE):
-            return Place(activity, line)
+            return Place(activity, line, stack)
         if activity == layout.LOADER:
-            return Place(activity, line, is_for_workers=bool(_WAITS_FOR_WORKERS.search(top[0])))
+            return Place(activity, line, stack, is_for_workers=bool(_WAITS_FOR_WORKERS.search(top[0])))
         text = self._sources.text(self._path(top), top[1])
         reads_device = (_SYNCS.search(text) and not _SLEEPS.search(text)) or top[0].endswith("torch/_tensor_str.py")
         if has_gpu and reads_device:
-            return Place(layout.CALL, line, is_sync=True)
-        return Place(layout.CALL if _WAITS.search(text) else activity, line)
+            return Place(layout.CALL, line, stack, is_sync=True)
+        return Place(layout.CALL if _WAITS.search(text) else activity, line, stack)

@@ -7,7 +7,8 @@ from collections.abc import Reversible, Sequence
 from typing import Any, NamedTuple
 
 from ...probe import layout
-from .places import Line, Place
+from .idle_gpu import Line
+from .places import Place, Places
 from .slices import Slice, Spot
 
 MIN_SHARE = 0.025  # A line with less of the time is left out.
@@ -38,8 +39,9 @@ def latest(slices: Reversible[Slice], span: Span) -> list[Slice]:
 
 
 class Window:
-    def __init__(self, slices: Sequence[Slice]) -> None:
+    def __init__(self, slices: Sequence[Slice], places: Places) -> None:
         self._slices = slices
+        self._places = places
         self._seconds = sum(one.seconds for one in slices)
         self._steps = sum(one.steps for one in slices)
         self.step = self._seconds / self._steps
@@ -104,7 +106,7 @@ class Window:
             place = spot[1]
             if place.activity != layout.CALL:
                 line = in_workers or place.line if place.is_for_workers else place.line
-                key = place.activity, line, any(self._follows(spot, sync) for sync in syncs)
+                key = place.activity, line, share >= MIN_SHARE / 4 and any(self._follows(spot, sync) for sync in syncs)
                 merged[key] = merged.get(key, 0.0) + share
         largest = sorted(merged.items(), key=lambda item: -item[1])[:MAX_SPOTS]
         return [
@@ -116,18 +118,12 @@ class Window:
     def _follows(self, spot: Spot, sync: Spot) -> bool:
         """Whether the spot comes after this wait for the GPU, and before the next step's first kernels."""
         (segment, place), (synced_in, synced_at) = spot, sync
-        if synced_in < layout.AFTER_BACKWARD or segment not in (
-            layout.LOADING,
-            *range(synced_in, layout.AFTER_UPDATE + 1),
-        ):
-            return False
-        if segment == layout.LOADING:
-            return True
-        # Without a DataLoader, nothing marks where the next step begins, but for the end of the loop's body.
-        if self._spent[layout.LOADING]:
-            return segment > synced_in or self._offset(spot) > self._offset(sync)
-        mine, theirs = place.line, synced_at.line
-        return mine is not None and theirs is not None and mine[::2] == theirs[::2] and mine[1] > theirs[1]
+        # A DataLoader marks where the next step begins. Otherwise only the source can say.
+        if self._spent[layout.LOADING] and synced_in >= layout.AFTER_BACKWARD:
+            is_later = segment > synced_in or (segment == synced_in and self._offset(spot) > self._offset(sync))
+            if is_later or segment == layout.LOADING:
+                return True
+        return self._places.finds_gpu_idle(place, synced_at)
 
     def _offset(self, spot: Spot) -> float:
         return self._since[spot] / self._weights[spot] if spot in self._weights else 0.0

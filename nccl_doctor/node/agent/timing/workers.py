@@ -12,7 +12,8 @@ from .. import procs
 from ..probe_reader import Probed
 from ..sampling import Sampler
 from ..spy import RawStack
-from .places import Line, Places
+from .idle_gpu import Line
+from .places import Places
 from .slices import Slice
 
 MIN_SHARE = 0.08  # A rank that waits for its workers for less of its time is not worth the samples.
