@@ -1,4 +1,4 @@
-"""Reduces a sample of the main thread's stack to a *place*: what it is doing, its innermost line, and the user's lines."""
+"""Reduces a sample of the main thread to a *place*: what it is doing, its innermost line, and the user's lines."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ _LIGHT = re.compile(
 
 
 def stays_idle(sources: Sources, synced_at: Sequence[Line], now_at: Sequence[Line]) -> bool:
-    """Each stack has the user's frames, outermost first. False if any line on the way from one to the other may launch."""
+    """Each stack has the user's frames, outermost first. False if a line between the two may launch work."""
     depth = next((at for at, (a, b) in enumerate(zip(synced_at, now_at)) if a != b), None)
     if depth is None or synced_at[depth][::2] != now_at[depth][::2]:
         return False
