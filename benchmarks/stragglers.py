@@ -22,6 +22,7 @@ from tests.support.harness import SCENARIOS, forked
 from tests.support.slow_jobs import PARTS, SLOW_JOB
 
 HEALTHY_SECONDS = 20
+AT_ONCE = 4  # The jobs mostly sleep. Their start-ups give each other some noise.
 _NAMED = re.compile(r"nccl-doctor: (?:rank (\d+)|host) .* each step (?:up to )?([\d.]+) times as long: (.*)")
 
 
@@ -99,7 +100,7 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.count)
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
         right = [found for found in pool.map(faulty, seeds) if found]
         print(f"slowed by 20% or more: {len(right)} of {len(seeds)} named first, with the right part, in time")
         if right:

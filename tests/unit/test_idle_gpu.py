@@ -8,7 +8,7 @@ from nccl_doctor.node.source_lines import Sources
 IDLE = {
     "later in the loop": "for _ in steps:\n y = model(x)\n y.item() #S\n print(y)\n slow() #D",
     "in the next round": "for _ in range(9):\n slow() #D\n y = model(x)\n y.item() #S\n opt.zero_grad()",
-    "in a helper": "def prepare():\n if rank == 1:\n  slow() #D\nwhile True:\n x = prepare().cuda() #D\n f(x).item() #S",
+    "in a helper": "def prepare():\n if rank == 1:\n  slow() #D\nwhile True:\n prepare().cuda() #D\n f(x).item() #S",
 }
 MAYBE_BUSY = {
     "a launch between": "for _ in steps:\n y = model(x)\n slow() #D\n y.item() #S",
