@@ -9,6 +9,7 @@ from ..model.timing import Activity
 from . import causes
 from .roles import Measured, Role, typical
 
+LEVELS = 3  # How many windows a rank has.
 MIN_SLOWDOWN = 1.1
 MIN_COST = 1 - 1 / MIN_SLOWDOWN
 # A delay must be this many standard errors above zero. A large job has millions of windows a day.
@@ -38,7 +39,7 @@ def find(roles: list[Role], level: int, loggers: Collection[int]) -> Iterator[De
         for rank in role[len(role) // 2 :] if len(role) > 1 else ():
             is_logger = rank.timed.own.rank in loggers
             if rank.busy - usual[at] >= MIN_COST and (delay := _on_host(rank, others, heaviest, level, is_logger)):
-                yield delay
+                yield from [delay] if level == LEVELS - 1 or not _may_be_bad_luck(delay, role) else []
         yield from _on_gpu(role, level)
 
 
@@ -75,6 +76,19 @@ def _on_host(rank: Measured, others: Role, heaviest: float, level: int, is_logge
     is_upper_bound = proven - 2 * error < MIN_COST
     cost = beyond_roles if is_upper_bound and 1 - rank.busy < HOST_BOUND else proven
     return Delay(rank, level, cost, where, line, is_upper_bound) if cost - 2 * error >= MIN_COST else None
+
+
+def _may_be_bad_luck(delay: Delay, role: Role) -> bool:
+    """Whether the less busy ranks have pauses like this delay. For a while, most of them may then fall on one rank."""
+    seconds = delay.cost * delay.rank.window.step
+    windows = (
+        window
+        for other in role[: min(len(role) // 2 + 1, 16)]
+        if other is not delay.rank
+        for window in other.timed.own.windows
+    )
+    pauses = (window.pauses for window in windows if window.pauses is not None)
+    return any(found.activity == delay.where and 0.75 * seconds <= found.seconds <= 4 * seconds for found in pauses)
 
 
 def _grown(rank: Measured) -> float:

@@ -7,13 +7,12 @@ from ..model import name_ranks
 from ..model.timing import Straggler, Timing
 from ..rundir.timing import NodeTiming
 from . import delays, roles, sentences, whole_job
-from .delays import MIN_COST, MIN_SLOWDOWN, Delay
+from .delays import LEVELS, MIN_COST, MIN_SLOWDOWN, Delay
 from .history import History
 from .onsets import Onsets
 from .roles import Key, Measured, Role, Timed
 from .sentences import Slow
 
-LEVELS = 3
 CHANGE = 1.5  # A delay is said again if it has grown or shrunk by this factor.
 MAX_PAST = 4
 

@@ -46,6 +46,7 @@ def test_a_delay_in_every_part_points_at_the_cpu():
     [
         pytest.param(with_one(2, own={"more": {"loader": 4}}, step=54), id="under-10%"),
         pytest.param(with_one(2, own={"more": LATE, "busy": (1.0, 1.0, 0.63)}), id="over-by-the-last-third"),
+        pytest.param(with_one(2, pauses=Pauses("loader", 0.045, 0.3)), id="the-others-have-such-pauses-too"),
         pytest.param(with_one(2, error=0.08), id="within-the-noise"),
         pytest.param(with_one(2, own={"more": {"compile": 30}}), id="compilation"),
         pytest.param(with_one(0, own={"more": {"code": 30}}, median_step=0.05), id="rank-0-logs-now-and-then"),
