@@ -5,6 +5,7 @@ on NCCL. Once STALL_FILE exists, one rank stops before a tensor-parallel all_red
 instead. The snapshots are made in advance, since real agents make theirs in parallel on their own machines.
 """
 
+import functools
 import heapq
 import json
 import os
@@ -22,6 +23,7 @@ from nccl_doctor.node.probe.layout import RING_SLOTS
 RANKS = 8
 CULPRIT = 4099
 RUN_AHEAD = 12
+STEPS = 777_777
 WORLD, TENSOR, DATA = 1, 2, 3
 REQUEST = b'"request":0,'
 FRAMES = [["/work/train.py", line, "train", "user", f"call_{line}()", [10]] for line in range(11, 16)]
@@ -111,9 +113,10 @@ class Node:
             self.beat(quiet)
         return now + 0.4
 
-    def timing(self, ranks: range, quiet: float) -> dict[str, Any]:
+    @functools.cached_property
+    def timing(self) -> str:
         """Three windows of a healthy job, which differ a little from rank to rank."""
-        self.steps += 0 if quiet else 15
+        ranks = range(self.number * RANKS, (self.number + 1) * RANKS)
 
         def window(rank: int, steps: int) -> list[Any]:
             shares = {
@@ -124,14 +127,15 @@ class Node:
                 "code": 0.03,
             }
             spots = [[activity, line, share, False] for line, (activity, share) in enumerate(shares.items())]
-            times = [self.steps - steps, self.steps, 1.000123, 1.000045, [1.000123] * 3]
+            times = [STEPS - steps, STEPS, 1.000123, 1.000045, [1.000123] * 3]
             return [*times, [0.402] * 3, 0.011, 0.598, shares, spots, None, [0, 0]]
 
         found = [[rank, "1/1", 1, [], True, [1.0, 0.4], "", [window(rank, n) for n in (18, 54, 216)]] for rank in ranks]
-        return {"ranks": found, "lines": [frame[:3] for frame in FRAMES]}
+        return json.dumps({"ranks": found, "lines": [frame[:3] for frame in FRAMES]}, separators=(",", ":"))
 
     def beat(self, quiet: float) -> None:
         self.beats += 1
+        self.steps += 0 if quiet else 15
         self.operations += 2  # A write and a rename.
         ranks = range(self.number * RANKS, (self.number + 1) * RANKS)
         # Even in a healthy job, ranks are between two calls at most heartbeats.
@@ -140,7 +144,8 @@ class Node:
             "beat": self.beats, "answered": self.answered, "ranks": RANKS, "alive": RANKS, "probed": RANKS + 1,
             "quiet": [{"process": f"{rank}-1", "thread": 0, "mark": mark, "quiet": seconds} for rank in ranks],
             "timeout": 600.0, "host": f"node{self.number}", "members": list(ranks), "size": self.nodes * RANKS,
-            "under_way": True, "closed": self.closed, "timing": json.dumps(self.timing(ranks, quiet)),
+            "under_way": True, "closed": self.closed,
+            "timing": self.timing.replace(str(STEPS), str(STEPS + self.steps)),
         }  # fmt: skip
         rundir_paths.replace(self.files.heartbeat, json.dumps(beat).encode())
 

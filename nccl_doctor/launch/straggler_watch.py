@@ -24,7 +24,7 @@ class StragglerWatch:
         self._console = console
         self._tracker = Tracker(lambda ago: time.strftime("%H:%M:%S", time.localtime(time.time() - ago)))
         self._started = self._due = self._saved_at = time.monotonic()
-        self._judged: list[str] = []
+        self._judged = hash(())
         self.timing: Timing | None = None
         self._said: set[str] = set()
 
@@ -58,7 +58,7 @@ class StragglerWatch:
 
     def _judge(self, beats: list[Heartbeat]) -> list[str] | None:
         """Returns None if no rank has finished more steps."""
-        before, self._judged = self._judged, [beat.timing for beat in beats]
+        before, self._judged = self._judged, hash(tuple(beat.timing for beat in beats))
         if before == self._judged:
             return None
         try:

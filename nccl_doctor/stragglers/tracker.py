@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from msgspec.structs import replace
+
 from ..model import name_ranks
 from ..model.timing import Straggler, Timing
 from ..rundir.timing import NodeTiming
@@ -27,48 +29,52 @@ class Tracker:
         self._past: dict[Key, Slow] = {}
         self._said: dict[Key, Slow] = {}
         self._notes: dict[str, str] = {}
-        self._ranks: list[Measured] = []
+        # The ranks' windows are not kept. In a large job they would slow the garbage collector during an analysis.
+        self._picture: Timing | None = None
+        self._ranks_on: Counter[str] = Counter()
+        self._steps = 0
+        self._has_worlds = False
 
     def update(self, nodes: Iterable[tuple[str, NodeTiming]], elapsed: float) -> list[str]:
         """Takes each host's latest timing. Returns the sentences that are news."""
         ranks = roles.timed_ranks(nodes)
         if not ranks:
             return []
-        self._ranks, recovered, noted = [], [], len(self._notes)
+        measured: list[Measured] = []
+        recovered, noted = [], len(self._notes)
         for world in roles.by_world(ranks):
             levels = [[role for own in world if (role := roles.measure(own, level))] for level in range(LEVELS)]
-            self._ranks += (rank for role in levels[0] for rank in role)
+            measured += (rank for role in levels[0] for rank in role)
             recovered += self._judge(levels, _first_on_hosts(timed for own in world for timed in own))
         # A rank that has no timing any more was restarted, or its world has ended.
         for key in self._slow.keys() - {timed.key for timed in ranks}:
             slow = self._slow.pop(key)
             self._past[key] = slow._replace(until=slow.delay.rank.window.last)
             del self._said[key]
-        self._history.add(self._ranks, elapsed)
+        self._history.add(measured, elapsed)
+        self._picture = self._history.describe(Timing(limit=whole_job.limit(measured)), measured, self._slow.keys())
+        self._ranks_on, self._steps = Counter(timed.host for timed in ranks), max(one.window.last for one in measured)
+        self._has_worlds = len({timed.own.world for timed in ranks}) > 1
         return [*self._news(), *self._recoveries(recovered), *list(self._notes.values())[noted:]]
 
     def timing(self, is_over: bool = False) -> Timing | None:
         """Once the job is over, a straggler that has recovered counts too, if it slowed most of the steps."""
-        if not self._ranks:
+        if self._picture is None:
             return None
-        steps = max(rank.window.last for rank in self._ranks)
+        steps = self._steps
         past = {key: slow for key, slow in self._past.items() if key not in self._slow}
         long = {key: slow for key, slow in past.items() if is_over and 2 * ((slow.until or 0) - slow.since) >= steps}
         worst = _worst_first([*self._slow.values(), *long.values()])
         brief = _worst_first(slow for key, slow in past.items() if key not in long)[:MAX_PAST]
         notes = [_capital(sentences.why(slow, has_worlds=self._has_worlds)) for slow in brief]
         is_explained = "gpu" in self._notes or bool(worst)
-        found = Timing(
-            [self._straggler(slow) for slow in worst],
-            self._summaries(worst),
-            [*notes, *self._notes.values()],
-            "" if is_explained else whole_job.limit(self._ranks),
+        return replace(
+            self._picture,
+            stragglers=[self._straggler(slow) for slow in worst],
+            summaries=self._summaries(worst),
+            notes=[*notes, *self._notes.values()],
+            limit="" if is_explained else self._picture.limit,
         )
-        return self._history.describe(found, self._ranks, self._slow.keys() | long.keys())
-
-    @property
-    def _has_worlds(self) -> bool:
-        return self._ranks[0].timed.own.world != self._ranks[-1].timed.own.world
 
     def _judge(self, levels: list[list[Role]], loggers: set[int]) -> list[Slow]:
         """Judges one world. Returns the stragglers that have recovered."""
@@ -129,11 +135,7 @@ class Tracker:
         return [f"{ranks} no longer slow{'s' * (len(recovered) == 1)} the job."] if recovered else []
 
     def _summaries(self, slow: list[Slow]) -> list[str]:
-        return (
-            sentences.summaries(slow, Counter(rank.timed.host for rank in self._ranks), self._has_worlds)
-            if slow
-            else []
-        )
+        return sentences.summaries(slow, self._ranks_on, self._has_worlds) if slow else []
 
     def _straggler(self, slow: Slow) -> Straggler:
         timed, line = slow.delay.rank.timed, slow.delay.line
