@@ -52,9 +52,9 @@ def open_local(path: str, flags: int) -> int:
         os.close(directory)
 
 
-def map_file(path: str, size: int) -> memoryview:
+def map_file(path: str, size: int, flags: int = 0) -> memoryview:
     """Creates a file in the local directory, and maps it into memory."""
-    descriptor = open_local(path, os.O_RDWR | os.O_CREAT)
+    descriptor = open_local(path, os.O_RDWR | os.O_CREAT | flags)
     try:
         # Reserve the space now. A write to a sparse mapping on a full disk would kill the rank with SIGBUS.
         os.posix_fallocate(descriptor, 0, size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from array import array
 from time import monotonic_ns
@@ -47,7 +48,7 @@ class Ring:
     """
 
     def __init__(self, stem: str) -> None:
-        self.memory = map_file(stem + layout.RING, layout.SIZE)
+        self.memory = map_file(stem + layout.RING, layout.SIZE, os.O_EXCL)
         self.words = self.memory.cast("Q")
         self.calls = 0
         self._mark_words: dict[int, int] = {}
