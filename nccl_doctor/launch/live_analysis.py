@@ -75,7 +75,7 @@ class LiveAnalysis:
             self._console.say_once(f"cannot write to {self._run.path}: {error.strerror}")
 
     def save_timing(self, timing: Timing | None) -> None:
-        """Stores new timing, and a verdict if its stragglers have changed. A stall that is reported stays as it is."""
+        """Stores new timing, and a verdict if it or the last one has stragglers. A reported stall stays as it is."""
         if self.outcome is None or self.outcome.reported:
             return
         verdict = with_timing(RUNNING, timing)

@@ -30,6 +30,8 @@ def actor_not_called(ctx: Context) -> list[Detection]:
 
     Fix: call the method on every actor of the group, and only then wait for the results.
     """
+    if not any(process.actor for process in ctx.graph.processes.values()):
+        return []
     found = missing_rank(ctx)
     facts = [one.fact for one in found if isinstance(one.fact, Absence) and _is_uncalled(ctx.graph, one.fact)]
     if len(facts) < len(found):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..probe.origins import FORKED_AT, LIBRARY, PICKLED, RUNTIME, USER, origin
@@ -44,10 +44,7 @@ class FrameTable:
                 continue
             if function == FORKED_AT and file.startswith(interpreter.stdlib):
                 break
-            if file == PICKLED:
-                file = self.pickled.get(function, file)
-            if not file.startswith("<"):
-                file = os.path.normpath(os.path.join(interpreter.cwd, file))
+            file = source_path(file, function, interpreter.cwd, self.pickled)
             key = (file, line, function)
             if key not in self._positions:
                 self._positions[key] = len(self.frames)
@@ -83,6 +80,13 @@ class FrameTable:
         branches = [masked(condition) for condition in sources.branches(file, line)]
         around = loops, loop, sources.handler(file, line), branches, sources.polls(file, line)
         return self.cell_names.get(file, file), line, function, whose, text, *around
+
+
+def source_path(file: str, function: str, cwd: str, pickled: Mapping[str, str]) -> str:
+    """Where a frame's source is. `pickled` has the file that each pickled function came from."""
+    if file == PICKLED:
+        file = pickled.get(function, file)
+    return file if file.startswith("<") else os.path.normpath(os.path.join(cwd, file))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -114,9 +114,9 @@ METHODS_SIZE = (COUNTS + METHOD_SLOTS) * FIELD.size
 TIMING_HEADER = struct.Struct("=4Q")
 ROWS_WRITTEN, SAMPLES_WRITTEN, READINGS, IN_COLLECTIVE = range(4)
 SEGMENTS = LOADING, AFTER_BATCH, AFTER_FORWARD, IN_BACKWARD, AFTER_BACKWARD, AFTER_UPDATE = range(6)
-# A row has totals at the end of a step: the time, the steps, the event that ends a step, the time spent waiting for
-# calls, and the rest of the time in each segment.
-ROW = struct.Struct(f"={4 + len(SEGMENTS)}Q")
+# A row has totals at the end of a step: the time, the steps, the event that ends a step, and the time in each segment
+# without its waits for calls.
+ROW = struct.Struct(f"={3 + len(SEGMENTS)}Q")
 # A sample has its time, the time that it stands for, its segment, the time since that began, and its place's number.
 SAMPLE = struct.Struct("=5Q")
 ROW_SLOTS = SAMPLE_SLOTS = 256
@@ -126,3 +126,4 @@ TIMING_SIZE = SAMPLES_AT + SAMPLE_SLOTS * SAMPLE.size
 # What a sampled stack is doing. If several apply, the first counts. All but "call" are values of the model's Activity.
 ACTIVITIES = ("gc", "call", "compile", "checkpoint", "loader", "backward", "forward", "optimizer", "code")
 GC, CALL, COMPILE, CHECKPOINT, LOADER, BACKWARD, FORWARD, OPTIMIZER, CODE = range(len(ACTIVITIES))
+SEGMENT_ACTIVITIES = {LOADING: LOADER, IN_BACKWARD: BACKWARD}  # In any other segment, only the stack says.

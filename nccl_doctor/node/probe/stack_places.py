@@ -27,7 +27,6 @@ _FILES = (
     ("torch/optim/optimizer.py", layout.OPTIMIZER),
 )
 _SAVES = frozenset(("save_checkpoint", "_save_checkpoint", "save_pretrained", "save_state"))
-_SEGMENTS = {layout.LOADING: layout.LOADER, layout.IN_BACKWARD: layout.BACKWARD}
 _PROBE = __file__.rpartition("/")[0] + "/"
 
 
@@ -39,7 +38,8 @@ class Places:
 
     def number(self, segment: int, is_collecting: bool) -> int:
         """The place where the main thread is now, or 0 if it is in a wait that the clock measures."""
-        key = self._key(self._tops(segment), layout.GC if is_collecting else _SEGMENTS.get(segment, layout.CODE))
+        activity = layout.GC if is_collecting else layout.SEGMENT_ACTIVITIES.get(segment, layout.CODE)
+        key = self._key(self._tops(segment), activity)
         if key is None:
             return 0
         if key not in self._numbers and len(self._numbers) >= MAX_PLACES:

@@ -17,7 +17,7 @@ _ROWS = layout.ROWS_WRITTEN
 
 class StepClock:
     __slots__ = (
-        "_due", "_spent", "_waited_before", "event", "memory", "segment", "since", "steps", "wait_ended", "waited",
+        "_due", "_spent", "event", "memory", "segment", "since", "steps", "wait_ended", "waited",
         "words",
     )  # fmt: skip
 
@@ -30,7 +30,7 @@ class StepClock:
         self.since = monotonic_ns()  # When this segment began.
         self.waited = 0  # The nanoseconds of waiting that no row has yet, and that are still in this segment's time.
         self.wait_ended = 0
-        self._waited_before = self._due = 0
+        self._due = 0
         # The time in each segment, without waits. The current segment's total lacks the present time.
         self._spent = [0] * len(layout.SEGMENTS)
         self._spent[self.segment] = -self.since
@@ -50,7 +50,6 @@ class StepClock:
 
     def _settle(self, now: int) -> None:
         waited, self.waited = self.waited, 0
-        self._waited_before += waited
         self._spent[self.segment] += now - waited
 
     def _write_row(self, now: int) -> None:
@@ -59,5 +58,5 @@ class StepClock:
         self._spent[self.segment] -= now
         rows = self.words[_ROWS]
         at = layout.ROWS_AT + rows % layout.ROW_SLOTS * layout.ROW.size
-        layout.ROW.pack_into(self.memory, at, now, self.steps, self.event, self._waited_before, *spent)
+        layout.ROW.pack_into(self.memory, at, now, self.steps, self.event, *spent)
         self.words[_ROWS] = rows + 1

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from typing import NamedTuple
 
 from ...probe import layout
-from ...probe.origins import PICKLED
 from ...source_lines import Sources
+from ..frames import source_path
 from ..probe_reader import Probed
 from .idle_gpu import Line, stays_idle
 
@@ -59,8 +58,7 @@ class Places:
         return self._process.cell_names.get(file, file), line[1], line[2]
 
     def _path(self, line: Line) -> str:
-        file = self._process.pickled.get(line[2], line[0]) if line[0] == PICKLED else line[0]
-        return file if file.startswith("<") else os.path.normpath(os.path.join(self._process.hello["cwd"], file))
+        return source_path(line[0], line[2], self._process.hello["cwd"], self._process.pickled)
 
     def _describe(self, activity: int, top: Line | None, own: list[Line], has_gpu: bool) -> Place:
         line = self.shown(own[0]) if own else None

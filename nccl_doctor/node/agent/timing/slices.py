@@ -73,7 +73,7 @@ class SliceReader:
 
     def _add(self, row: Row, has_gpu: bool) -> None:
         last, self._last = self._last, row
-        ended, steps, event, _, *spent = row
+        ended, steps, event, *spent = row
         samples = []
         while self._samples and self._samples[0][0] <= ended:
             samples.append(self._samples.popleft())
@@ -81,7 +81,7 @@ class SliceReader:
             self.event, self._open = event, None
             self.slices.clear()
         elif last is not None and WARM_UP <= last[1] < steps:
-            times = [max(now - then, 0) / 1e9 for now, then in zip(spent, last[4:])]
+            times = [max(now - then, 0) / 1e9 for now, then in zip(spent, last[3:])]
             self._extend(last[1], steps - last[1], (ended - last[0]) / 1e9, times, samples, has_gpu)
 
     def _extend(

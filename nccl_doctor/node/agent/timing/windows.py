@@ -14,8 +14,6 @@ from .slices import Slice, Spot
 MIN_SHARE = 0.025  # A line with less of the time is left out.
 MAX_SPOTS = 6
 BLOCKS = 9
-# What a segment's time counts as if it has no sample.
-_USUAL = {layout.LOADING: layout.LOADER, layout.IN_BACKWARD: layout.BACKWARD}
 
 
 class Span(NamedTuple):
@@ -61,7 +59,7 @@ class Window:
         shares = {}
         for segment, spent in enumerate(self._spent):
             own = {spot: weight for spot, weight in self._weights.items() if spot[0] == segment}
-            own = own or {(segment, Place(_USUAL.get(segment, layout.CODE))): 1.0}
+            own = own or {(segment, Place(layout.SEGMENT_ACTIVITIES.get(segment, layout.CODE))): 1.0}
             scale = spent / self._seconds / sum(own.values())
             shares.update({spot: weight * scale for spot, weight in own.items()})
         return shares
