@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from ..model import Assessment, Verdict
+from ..model import NOTICEABLE, Assessment, Verdict
 from ..node.rundir_paths import SAMPLE_GAP
 from ..rundir.schema import Heartbeat
 
@@ -133,7 +133,7 @@ def after_sample(policy: Policy, state: State, activity: Activity, found: Assess
     if verdict.kind == "healthy":
         return Step(replace(state, reported=None, kill_at=None), "withdraw" if previous else "none")
     changes_soon = found.due_in is not None and found.paused + found.due_in <= MAX_REPORT_DELAY
-    if previous is None and changes_soon and verdict.suspects:
+    if previous is None and changes_soon and found.paused >= NOTICEABLE:
         return Step(state)
     kill_at = _kill_deadline(policy, state, found, now)
     is_news = previous is None or conclusion(previous.verdict) != conclusion(verdict) or kill_at != state.kill_at

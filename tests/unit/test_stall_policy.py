@@ -12,8 +12,8 @@ def quiet_for(seconds, mark=1, **more):
     return Activity({("rank", 0, mark): seconds}, **more)
 
 
-def found(kind="missing-rank", confidence="likely", suspects=(), **more):
-    verdict = Verdict(kind=kind, confidence=confidence, summary="", culprits=[1], suspects=list(suspects))
+def found(kind="missing-rank", confidence="likely", **more):
+    verdict = Verdict(kind=kind, confidence=confidence, summary="", culprits=[1])
     return Assessment(verdict, **{"waits": WAITS, "paused": 30.0, **more})
 
 
@@ -97,7 +97,8 @@ def test_silence_ends_a_job_only_under_an_explicit_stall_after():
 
 
 def test_a_proven_verdict_waits_for_a_second_fault_only_if_that_is_nearly_due():
-    def step(due_in):
-        return sample(DEFAULT, State(), found("rank-died", "proven", [3], paused=3.5, due_in=due_in), 4)
+    def step(due_in, paused=3.5):
+        return sample(DEFAULT, State(), found("rank-died", "proven", paused=paused, due_in=due_in), 4)
 
     assert (step(1.5).action, step(26.5).action) == ("none", "report")
+    assert step(3.7, paused=0.3).action == "report"  # The other ranks are moving.
