@@ -130,9 +130,8 @@ def begin(  # noqa: C901, RUF100 (the hot path: see the docstring)
     else:
         record = _begin_other(recorder, call_type, args, thread, caller)
     if streams is not None:
-        record.device = device.index
-        with recorder.lock:
-            record.fields[STREAM] = streams.current(record.device)
+        record.device = index = device.index
+        record.fields[STREAM] = streams.current(index)
     hook = backend.hook
     if hook is not None and operator.name != "monitored_barrier":
         hook.count += 1
@@ -239,10 +238,15 @@ def _signature(recorder: Recorder, key: tuple[Any, ...]) -> int:
 def returned(recorder: Recorder, thread: ThreadState, begun: Begun) -> None:
     call_type, record, native = begun
     backend, name = call_type.backend, call_type.operator.name
-    if call_type.is_plain and backend.name == "gloo":  # The fast path. Gloo has only queued the call, a moment ago.
-        backend.last_ticket, fields = native._get_sequence_number_for_group(), record.fields
-        fields[TICKET] = fields[TICKET] or backend.last_ticket
+    if call_type.is_plain and not record.is_loose:  # The fast path, which does what the last branch does.
+        if backend.is_numbered:
+            backend.last_ticket = native._get_sequence_number_for_group()
+        fields = record.fields
+        if not backend.is_hooked:
+            fields[TICKET] = backend.last_ticket
         fields[ENDED_AT], fields[STATE] = monotonic_ns(), RETURNED
+        if backend.name != "gloo":  # Gloo has only queued the call, a moment ago. Other backends may have blocked.
+            recorder.ring.mark(thread.id)  # type: ignore[union-attr]
     elif thread.batch is not None:
         return  # Nothing is launched until the batch ends.
     else:

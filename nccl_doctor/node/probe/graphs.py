@@ -77,4 +77,4 @@ def replay(recorder: Recorder, graph: Any, _: Any) -> None:
             if in_batch:
                 fields[BATCH] = ring.calls + 1 - in_batch
             launched.append(fields)
-        streams.await_calls(launched, None)
+        streams.await_calls(launched, stream)

@@ -142,6 +142,6 @@ def register(recorder: Recorder, pg: Any, group: int, ranks: Sequence[int], by_h
     for backend in by_name.values():
         backend.is_default = len(by_name) == 1 and safely(pg._get_sequence_number_for_group) is not None
         if backend.rules.is_nccl and recorder.streams is None and recorder.ring is not None:
-            recorder.streams = Streams(recorder.ring, recorder.journal)
+            recorder.streams = Streams(recorder.ring, recorder.journal, recorder.lock)
     recorder.groups[key(pg)] = by_device
     recorder.call_types.clear()

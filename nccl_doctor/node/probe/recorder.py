@@ -178,8 +178,11 @@ class Recorder:
             fields[ENDED_AT], fields[layout.FAILURE], fields[STATE] = time.monotonic_ns(), failure, state
             self.ring.mark(self.threads.own.id)
 
-    def set_wait(self, records: list[Record], wait: int) -> int:
-        """Records how these calls are being waited for. Returns the id of the calling thread."""
+    def set_wait(self, records: list[Record], wait: int, stream: int = 0) -> int:
+        """Records how these calls are being waited for. Returns the id of the calling thread.
+
+        `stream` is the number of the current stream, if the caller knows it.
+        """
         ring: Ring = self.ring  # type: ignore[assignment]
         thread = self.threads.own.id
         for record in records:
@@ -191,7 +194,7 @@ class Recorder:
                 fields[WAITED_AT], fields[THREAD] = ring.calls + 1, thread
                 if fields[STREAM] and self.streams is not None:
                     with self.lock:
-                        self.streams.await_calls([fields], record.device)
+                        self.streams.await_calls([fields], stream or self.streams.current(record.device))
             fields[WAIT] = wait
         if layout.UNSEEN < wait < ASKED:  # The wait may begin long after the call, so it counts as progress of its own.
             ring.mark(thread)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Hashable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from . import devices, layout
@@ -23,12 +24,16 @@ Clock = dict[int, int]
 
 
 class Streams:
-    """Streams are numbered from 1, and 1 is the default stream. Use this class under the recorder's lock."""
+    """Streams are numbered from 1, and 1 is the default stream.
 
-    def __init__(self, ring: Ring, journal: Journal) -> None:
+    Use this class under the recorder's `lock`. Only `current` may be called without it.
+    """
+
+    def __init__(self, ring: Ring, journal: Journal, lock: AbstractContextManager[Any]) -> None:
         native = sys.modules["torch"]._C
         self._ring = ring
         self._journal = journal
+        self._lock = lock
         self._devices: set[int | None] = {None}
         self.is_capturing = getattr(native, "_cuda_isCurrentStreamCapturing", bool)
         self._handle = getattr(native, "_cuda_getCurrentRawStream", None)
@@ -42,30 +47,29 @@ class Streams:
     def current(self, device: int | None) -> int:
         """The number of the current stream. `device` is None for the current device, as for a barrier's tensor."""
         if device not in self._devices:
-            self._devices.add(device)
-            safely(devices.note, self._journal, device)
+            with self._lock:
+                self._devices.add(device)
+                safely(devices.note, self._journal, device)
         if self._handle is None:
             return 0
         index = self._device() if device is None else device
-        return self._number(self._handle(index), index)
+        handle = self._handle(index)
+        return self._numbers.get((handle, index)) or self._number(handle, index)
 
     def of(self, stream: Any) -> int:
         handle = getattr(stream, "cuda_stream", None)
         return self._number(stream.native_handle if handle is None else handle, stream.device_index)
 
     def _number(self, handle: int, device: int) -> int:
-        number = self._numbers.get((handle, device))
-        if number is None:
-            if len(self._numbers) >= MAX_STREAMS:
-                return 0
-            number = len(self._numbers) + 2 if handle or self._has_default else layout.DEFAULT_STREAM
-            self._has_default |= not handle
-            self._numbers[handle, device] = number
-        return number
+        with self._lock:
+            if (handle, device) not in self._numbers and len(self._numbers) < MAX_STREAMS:
+                number = len(self._numbers) + 2 if handle or self._has_default else layout.DEFAULT_STREAM
+                self._has_default |= not handle
+                self._numbers[handle, device] = number
+            return self._numbers.get((handle, device), 0)
 
-    def await_calls(self, fields: list[memoryview], device: int | None) -> None:
-        """Records that the current stream now waits for these calls."""
-        stream = self.current(device)
+    def await_calls(self, fields: list[memoryview], stream: int) -> None:
+        """Records that the stream now waits for these calls."""
         self._waits += 1
         self._clocks.setdefault(stream, {})[stream] = self._waits
         for call in fields:

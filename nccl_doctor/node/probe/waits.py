@@ -10,7 +10,7 @@ from . import groups, layout
 from . import recorder as probe
 from .calls import P2pRecord, name_sender
 from .guard import safely, step_aside, wrap
-from .layout import ASKED, BLOCKED, ENDED_AT, NOT_WAITED, RETURNED, STATE, WAIT
+from .layout import ASKED, BLOCKED, ENDED_AT, NOT_WAITED, RETURNED, STATE, STREAM, WAIT
 from .ring import Record
 
 METHODS = (
@@ -51,7 +51,7 @@ def _method(original: Any) -> Any:
         record = thread.latest
         if record is not None:
             try:
-                tie(recorder, work, [record])
+                tie(recorder, work, [record], record.fields[STREAM])
             except BaseException as error:
                 recorder.absorb(error)
         return work
@@ -59,9 +59,9 @@ def _method(original: Any) -> Any:
     return method
 
 
-def tie(recorder: probe.Recorder, work: Any, records: list[Record]) -> None:
+def tie(recorder: probe.Recorder, work: Any, records: list[Record], stream: int = 0) -> None:
     if work is None:  # NCCL ran the call on the current stream, which is the same as waiting for it.
-        recorder.set_wait(records, ASKED)
+        recorder.set_wait(records, ASKED, stream)
     else:
         recorder.works[ref(work, recorder.works.pop)] = records
         for record in records:
