@@ -77,10 +77,11 @@ def measure(run: Path, launcher: psutil.Process, order: Callable[[str], list[str
         print(f"healthy, {name}: {share:.2%} of a core, {sizes()[name] / 2**20:.0f} MiB", flush=True)
     stall(3)
     order("call 50000")
-    first = sizes()
-    order("call 1000000")
-    compare("after a million more calls", first)
-    for _ in range(2):  # The heaps settle during the first.
+    for _ in range(2):  # The heaps settle during the first, as the other ranks are sampled again and again.
+        first = sizes()
+        order("call 1000000")
+        compare("after a million more calls", first)
+    for _ in range(2):
         first = sizes()
         stall(STALLS)
         compare(f"after {STALLS} more stalls", first)

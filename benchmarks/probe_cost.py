@@ -1,23 +1,24 @@
-"""Measures what the probe adds to the cheapest collective and to a DDP step, beside TORCH_DISTRIBUTED_DEBUG=DETAIL.
+"""Measures what the probe adds to the cheapest collective and to a DDP step.
 
-The three jobs (bare, probed and DETAIL) run side by side and take short turns, so that noise on the machine affects
-them alike.
+For comparison it measures TORCH_DISTRIBUTED_DEBUG=DETAIL, and the least that each way of getting from a call into
+Python can cost, with callbacks that do nothing. The jobs run side by side and take short turns, so that noise on the
+machine affects them alike.
 """
 
 import math
 import os
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
-from typing import NamedTuple
 
 from benchmarks.measure import watched
 from tests.system.nccl.stacks import Stack
 
 START = """
-import sys, time, torch, torch.distributed as dist
+import os, sys, time, torch, torch.distributed as dist
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 """
 TURNS = """
@@ -43,61 +44,70 @@ def once():
     optimizer.step()
 """
 SHORTEST_STEP = 0.05
+EMPTY_KERNEL = """
+below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+redispatch = torch.ops.c10d.allreduce_.default._handle.redispatch_boxed
+library = torch.library.Library("c10d", "IMPL")
+library.impl("allreduce_", lambda keys, *args: redispatch(keys & below, *args), "BackendSelect", with_keyset=True)
+"""
+EMPTY_HOOKS = """
+if not hasattr(dist.group.WORLD, "register_pre_hook"):
+    os._exit(0)
+dist.group.WORLD.register_pre_hook(99, lambda args: None)
+dist.group.WORLD.register_post_hook(99, lambda args: None)
+"""
+WAYS = {"bare": "", "watched": "", "an empty kernel": EMPTY_KERNEL, "empty hooks": EMPTY_HOOKS, "DETAIL": ""}
+MAY_END = ("empty hooks", "DETAIL")  # Older torch has no hooks, and DETAIL may crash in DDP's constructor.
 
 
-class Times(NamedTuple):
-    bare: float
-    watched: float
-    detail: float
-
-
-def turns(body: str, repeats: int, count: int, stack: Stack | None = None) -> list[Times]:
-    """Starts the three jobs, and returns their seconds per `once()` in each of `count` turns.
+def turns(body: str, repeats: int, count: int, stack: Stack | None = None) -> list[dict[str, float]]:
+    """Starts a job for each way, and returns their seconds per `once()` in each of `count` turns.
 
     They run on gloo or, given a `stack`, on its NCCL backend.
     """
-    job = [sys.executable, "-c", START + body + TURNS]
-    if stack is not None:
-        job = stack.command([stack.python, "-c", START.replace("gloo", "nccl") + body + TURNS])
     with ExitStack() as exits:
-        doctor = watched(exits.enter_context(tempfile.TemporaryDirectory()))
-        ways = [(job, {}), ([*doctor, *job], {}), (job, {"TORCH_DISTRIBUTED_DEBUG": "DETAIL"})]
-        jobs = [
-            exits.enter_context(
-                subprocess.Popen(
-                    command, env=os.environ | extra, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-                )
-            )
-            for command, extra in ways
-        ]
 
-        def turn(at: int) -> float:
-            process = jobs[at]
+        def start(way: str) -> subprocess.Popen[str]:
+            program = START + WAYS[way] + body + TURNS
+            command = [sys.executable, "-c", program]
+            if stack is not None:
+                command = stack.command([stack.python, "-c", program.replace("gloo", "nccl")])
+            if way == "watched":
+                command = [*watched(exits.enter_context(tempfile.TemporaryDirectory())), *command]
+            environment = os.environ | ({"TORCH_DISTRIBUTED_DEBUG": way} if way == "DETAIL" else {})
+            pipe = subprocess.PIPE
+            return exits.enter_context(subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True))
+
+        def turn(way: str) -> float:
+            process = jobs[way]
             assert process.stdin is not None and process.stdout is not None
             with suppress(BrokenPipeError):
                 os.write(process.stdin.fileno(), b"%d\n" % repeats)
             answer = process.stdout.readline()
-            return float(answer) if answer or at != 2 else math.nan  # DETAIL may crash in DDP's constructor.
+            return math.nan if way in MAY_END and not answer else float(answer)
 
-        found = []
-        for number in range(-3, count):  # The first three warm up.
-            times = {at % 3: turn(at % 3) for at in range(number, number + 3)}
-            if number >= 0:
-                found.append(Times(times[0], times[1], times[2]))
-        return found
+        jobs = {way: start(way) for way in WAYS}
+        draw = random.Random(0)
+        found = [{way: turn(way) for way in draw.sample(list(WAYS), len(WAYS))} for _ in range(3 + count)]
+        return found[3:]  # The first three warm up.
 
 
 def ratios(body: str, repeats: int, count: int, starts: int, stack: Stack | None = None) -> tuple[float, str]:
-    """The bare job's time, and the median ratios of the other two jobs' times to it."""
+    """The bare job's time, and the median ratios of the other jobs' times to it."""
     runs = [turns(body, repeats, count, stack) for _ in range(starts)]
-    medians = sorted(statistics.median(t.watched / t.bare for t in run) for run in runs)
-    detail = statistics.median(t.detail / t.bare for run in runs for t in run)
-    added = statistics.median(t.watched - t.bare for run in runs for t in run)
+    every = [times for run in runs for times in run]
+
+    def ratio(way: str, among: list[dict[str, float]]) -> float:
+        return statistics.median(times[way] / times["bare"] for times in among)
+
+    medians = sorted(ratio("watched", run) for run in runs)
+    added = statistics.median(times["watched"] - times["bare"] for times in every)
+    others = (f"{way} {ratio(way, every):.3f} times" for way in list(WAYS)[2:] if not math.isnan(every[0][way]))
     text = (
-        f"watched {statistics.median(medians):.3f} times ({medians[0]:.3f} to {medians[-1]:.3f} over {starts} starts), "
-        f"or {added * 1e6:.0f} us more; " + ("DETAIL crashes" if math.isnan(detail) else f"DETAIL {detail:.3f} times")
+        f"watched {ratio('watched', every):.3f} times ({medians[0]:.3f} to {medians[-1]:.3f} over {starts} starts), "
+        f"or {added * 1e6:.0f} us more; {'; '.join(others)}"
     )
-    return statistics.median(t.bare for run in runs for t in run), text
+    return statistics.median(times["bare"] for times in every), text
 
 
 def main() -> None:
@@ -111,9 +121,9 @@ def main() -> None:
     os.sched_setaffinity(0, cores)
     print(f"the same on one core: {bare * 1e6:.0f} us bare; {text}", flush=True)
     rows = 256
-    while (step := min(t.bare for t in turns(DDP.format(rows=rows), 1, 30))) < SHORTEST_STEP:
+    while (step := min(times["bare"] for times in turns(DDP.format(rows=rows), 1, 30))) < SHORTEST_STEP:
         rows = int(rows * 1.05 * SHORTEST_STEP / step)
-    bare, text = ratios(DDP.format(rows=rows), 1, 80, 5)
+    bare, text = ratios(DDP.format(rows=rows), 1, 120, 5)
     print(f"DDP step: {bare * 1e3:.0f} ms bare; {text}")
 
 
