@@ -460,6 +460,11 @@ class Process(Struct, eq=False, omit_defaults=True):
     memberships: list[Membership] = []
     """The groups that it made by hand, as long as their members have not been worked out."""
 
+    @property
+    def killed_for_memory(self) -> str:
+        """If Ray's memory monitor killed it: how much of the node's memory was in use. Otherwise empty."""
+        return "" if self.actor is None else self.actor.out_of_memory
+
     # What the evidence can show. The analysis asks these, so a new source of operations only has to answer them.
 
     @property

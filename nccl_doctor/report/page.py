@@ -35,8 +35,7 @@ def render(survey: Survey, excerpts: Excerpts) -> str:
 
 
 def _header(verdict: Verdict) -> Iterator[str]:
-    is_well = verdict.kind == "healthy" and not verdict.stragglers
-    mark = "culprit" if verdict.culprits else "running" if is_well else "suspect"
+    mark = "culprit" if verdict.culprits else "running" if text.is_well(verdict) else "suspect"
     yield f'<header class="{mark}"><div class="kind">{safe(text.classified(verdict))}</div>'
     yield f"<h1>{safe(verdict.summary)}</h1><dl>"
     for label, place, source in text.places(verdict)[:4]:

@@ -35,12 +35,15 @@ def show(verdict: Verdict, file: TextIO, more: str = "") -> None:
     Console(file=file, soft_wrap=True, highlight=False).print(render(verdict, more, max(width, 40)))
 
 
+def is_well(verdict: Verdict) -> bool:
+    return verdict.kind == "healthy" and not (verdict.warnings or verdict.stragglers)
+
+
 def render(verdict: Verdict, more: str = "", width: int = WIDTH) -> Text:
-    is_well = verdict.kind == "healthy" and not (verdict.warnings or verdict.stragglers)
-    lines = [Text(plain(verdict.summary), style="bold green" if is_well else "bold")]
+    lines = [Text(plain(verdict.summary), style="bold green" if is_well(verdict) else "bold")]
     if verdict.positions:
         lines += [Text(), *_table(verdict.positions)]
-    if not is_well:
+    if not is_well(verdict):
         lines.append(Text())
     lines += [Text.assemble((label, "bold"), line) for label, line in wrapped(entries(verdict), width)]
     if verdict.kind != "healthy":
@@ -77,17 +80,17 @@ def entries(verdict: Verdict) -> list[tuple[str, str]]:
         found.append(("Also", other.summary if other.why == verdict.why else f"{other.summary} {other.why}"))
     if len(findings) > MAX_FINDINGS:
         found.append(("Also", f"{len(findings) - MAX_FINDINGS} more findings are in verdict.json."))
-    found += _stragglers(verdict) + _worlds(verdict)
+    found += [("Slow", sentence) for sentence in stragglers(verdict)] + _worlds(verdict)
     found += [("Lead", f"{lead.text} [{os.path.basename(str(lead.evidence[0]))}]") for lead in verdict.leads]
     if cited := [citation for finding in verdict.findings[:1] for citation in finding.evidence]:
         found.append(("Evidence", ", ".join(map(str, cited[:MAX_CITED]))))
     return [*found, *(("Warning", text) for text in verdict.warnings), *(("Note", text) for text in verdict.notes)]
 
 
-def _stragglers(verdict: Verdict) -> list[tuple[str, str]]:
-    found = [("Slow", one.why[:1].upper() + one.why[1:]) for one in verdict.stragglers[:MAX_FINDINGS]]
+def stragglers(verdict: Verdict) -> list[str]:
+    found = [one.why[:1].upper() + one.why[1:] for one in verdict.stragglers[:MAX_FINDINGS]]
     more = len(verdict.stragglers) - len(found)
-    return [*found, ("Slow", f"{more} more are in verdict.json.")] if more else found
+    return [*found, f"{more} more are in verdict.json."] if more else found
 
 
 def _worlds(verdict: Verdict) -> list[tuple[str, str]]:

@@ -38,22 +38,18 @@ class VerdictPanel(Vertical):
     def _fill(self) -> None:
         """A small screen gets the first lines of each part, and the last tab has the rest."""
         verdict, (width, height) = self._verdict, self.app.size
-        is_well = verdict.kind == "healthy" and not (verdict.warnings or verdict.stragglers)
-        colour = RED if verdict.culprits else GREEN if is_well else YELLOW
+        colour = RED if verdict.culprits else GREEN if text.is_well(verdict) else YELLOW
         kind = said((" nccl-doctor ", f"bold reverse {colour}"), " ", (text.classified(verdict, width >= 120), colour))
         self.query_one("#kind", Static).update(kind)
         self.query_one("#summary", Static).update(said((_cut(verdict.summary, width - 2, 2), "bold")))
         places = {label: said((where, PLACE), f"  {source}") for label, where, source in reversed(text.places(verdict))}
         room = 2 if height < 30 else 3 if height < 40 else 5
         why = verdict.why or " ".join([*verdict.warnings, *verdict.notes])
+        slow = text.stragglers(verdict) if verdict.kind == "healthy" else []
         values = {
             "where": places.get("Where"),
             "since": places.get("Since"),
-            "slow": said(
-                _cut(" ".join(body for label, body in text.entries(verdict) if label == "Slow"), width - 9, room)
-            )
-            if verdict.kind == "healthy"
-            else None,
+            "slow": said(_cut(" ".join(slow), width - 9, room)),
             "why": said(_cut(why, width - 9, room + (room == 2 and "Since" not in places))),
             "fix": said(_cut(verdict.fix, width - 9, room)),
         }

@@ -43,3 +43,12 @@ GENERATE = SCENARIOS / "transformers_rank0_generate.py"
 def sources(verdict):
     """The lines that the verdict points to."""
     return [site["source"] for site in verdict["sites"]]
+
+
+def assert_generates_alone(run):
+    """The verdict that `GENERATE` must get."""
+    assert (run.wait(), named(run.verdict)) == (124, ("collective-mismatch", [0], [])), run.stderr
+    culprit = position(run.verdict, 0)
+    assert culprit["source"] == "print(model.generate(prompt, **options))"
+    assert culprit["phase"].startswith("Transformers: generation")
+    assert "synced_gpus=True" in run.verdict["fix"]

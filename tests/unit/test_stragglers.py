@@ -3,8 +3,9 @@
 import pytest
 
 from nccl_doctor.model import Verdict
+from nccl_doctor.node.agent.timing.windows import Fields
 from nccl_doctor.report import metrics, step_picture
-from nccl_doctor.rundir.timing import Pauses
+from nccl_doctor.rundir.timing import Pauses, Window
 from nccl_doctor.stragglers.history import MAX_COLUMNS
 from tests.support.timing import judged, named, nodes, timed, tracker
 
@@ -170,3 +171,7 @@ def test_the_metrics_and_the_page_have_the_straggler():
     assert {'nccl_doctor_stragglers{run="r"} 1', 'nccl_doctor_stalled{run="r"} 0'} <= set(lines)
     page = "".join(step_picture.section(found))
     assert "2 gpu-a01 (slow)" in page and 'title="DataLoader: 40%"' in page
+
+
+def test_the_agent_writes_a_windows_fields_in_the_order_in_which_the_launcher_reads_them():
+    assert Fields._fields == Window.__struct_fields__

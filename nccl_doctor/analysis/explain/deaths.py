@@ -25,9 +25,9 @@ def by_its_node(job: Job, process: Process) -> tuple[str, str] | None:
     """Why a signal killed the process, and what to do, if its node shows that."""
     machine = next((machine for machine in job.machines if machine.host == process.host), Machine(""))
     status = exit_status(process)
-    if process.actor is not None and process.actor.out_of_memory:
+    if process.killed_for_memory:
         return (
-            f"on {process.host}, Ray's memory monitor found {process.actor.out_of_memory} in use",
+            f"on {process.host}, Ray's memory monitor found {process.killed_for_memory} in use",
             RAY_MEMORY,
         )
     if process.pid in machine.oom_pids or (machine.oom_kills and status == -signal.SIGKILL):

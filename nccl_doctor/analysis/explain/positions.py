@@ -145,7 +145,7 @@ def _ended(say: Wording, rank: int, frames: Frames) -> Activity | None:
     text = words.end_state(exit_status(process))
     if process.ending.imposed:
         text = "ended by Ray" if process.actor else "ended by the launcher"
-    elif process.actor is not None and process.actor.out_of_memory:
+    elif process.killed_for_memory:
         text = "killed by Ray"
     return Activity(f"{text}, last seen at" if frames and not is_at_exit_call else text, frames)
 

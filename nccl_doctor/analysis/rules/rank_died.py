@@ -76,8 +76,7 @@ def _crash(ctx: Context, crashed: set[int]) -> Detection | None:
 
 def _raised_or_was_killed(graph: WaitGraph, rank: int) -> bool:
     process = graph.processes[rank]
-    is_out_of_memory = process.actor is not None and bool(process.actor.out_of_memory)
-    return graph.statuses[rank].error is not None or (exit_status(process) or 0) < 0 or is_out_of_memory
+    return graph.statuses[rank].error is not None or (exit_status(process) or 0) < 0 or bool(process.killed_for_memory)
 
 
 def _surely_block(graph: WaitGraph, pending_ops: list[PendingOp], crashed: set[int]) -> bool:
@@ -183,7 +182,7 @@ def _death(graph: WaitGraph, rank: int) -> Predicate:
     status, exit_code = graph.statuses[rank], exit_status(graph.processes[rank])
     if status.error is not None:
         return words.did(f"raised {words.error(status.error)}{words.at(place(status.error.frames))}")
-    if (actor := graph.processes[rank].actor) and actor.out_of_memory:
+    if graph.processes[rank].killed_for_memory:
         return words.was("killed by Ray, because the node ran low on memory")
     if exit_code is not None and exit_code < 0:
         return words.did(f"died of {words.signal_name(-exit_code)}")

@@ -135,7 +135,7 @@ def _own_status(process: Process, peers_rejoined: bool) -> RankStatus:
     handling = _handled_error(process, exit_call, leave)
     time = next((event.time for event in (fatal, leave, finished, process.ending) if event and event.time), None)
 
-    if _is_out_of_memory(process) and leave is None:
+    if process.killed_for_memory and leave is None:
         return RankStatus(RankState.CRASHED, None, handling, None, time)
     peer_error = exceptions.communication_error(error) or _unrecovered_error(process)
     if peer_error is not None:
@@ -153,10 +153,6 @@ def _own_status(process: Process, peers_rejoined: bool) -> RankStatus:
     if has_ended:
         return RankStatus(RankState.CRASHED, None, handling, exit_call, time)
     return RankStatus(RankState.FROZEN if _is_frozen(process) else RankState.ALIVE, None, handling)
-
-
-def _is_out_of_memory(process: Process) -> bool:
-    return process.actor is not None and bool(process.actor.out_of_memory)
 
 
 def _last(process: Process, kind: str) -> Event | None:
@@ -224,7 +220,7 @@ def _launcher_signal(process: Process) -> int | None:
 
 
 def _could_be_aftermath(process: Process, status: RankStatus) -> bool:
-    if status.state is not RankState.CRASHED or _is_out_of_memory(process):
+    if status.state is not RankState.CRASHED or process.killed_for_memory:
         return status.state is RankState.ABORTED
     if status.error is not None:
         return exceptions.is_aftermath(status.error)
@@ -372,7 +368,7 @@ def _excuse_signal_to_whole_job(processes: dict[int, Process], found: dict[int, 
     """When the whole job gets a signal, some rank has to die first. That does not make it the cause."""
     signals = {rank: _launcher_signal(process) for rank, process in processes.items()}
     crashed = [rank for rank, status in found.items() if status.state is RankState.CRASHED]
-    crashed = [rank for rank in crashed if not _is_out_of_memory(processes[rank])]
+    crashed = [rank for rank in crashed if not processes[rank].killed_for_memory]
     signalled = [rank for rank in crashed if signals[rank] or _got_keyboard_interrupt(found[rank])]
     # A peer may see the first rank's sockets close before the same signal ends that peer too.
     peers = [rank for rank, status in found.items() if status.state is RankState.PEER_ERROR and signals[rank]]

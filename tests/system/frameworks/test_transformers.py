@@ -7,7 +7,17 @@ from nccl_doctor.evidence.run.build_job import jobs_of
 from nccl_doctor.evidence.run.directory import load
 from nccl_doctor.model import Outcome
 from nccl_doctor.node.rundir_paths import RunDir
-from tests.support.frameworks import GENERATE, KILL, OFFLINE, ON_CPU, assert_healthy, named, position, sources
+from tests.support.frameworks import (
+    GENERATE,
+    KILL,
+    OFFLINE,
+    ON_CPU,
+    assert_generates_alone,
+    assert_healthy,
+    named,
+    position,
+    sources,
+)
 from tests.support.harness import SCENARIOS, forked
 
 EVALUATION, STOP = SCENARIOS / "transformers_uneven_evaluation.py", SCENARIOS / "transformers_callback_stops.py"
@@ -41,12 +51,7 @@ def test_a_callback_that_stops_one_rank_is_named_after_it_has_returned(launch):
 
 
 def test_generate_on_one_rank_under_fsdp(launch):
-    run = launch(GENERATE)
-    assert (run.wait(), named(run.verdict)) == (124, ("collective-mismatch", [0], [])), run.stderr
-    culprit = position(run.verdict, 0)
-    assert culprit["source"] == "print(model.generate(prompt, **options))"
-    assert culprit["phase"].startswith("Transformers: generation")
-    assert "synced_gpus=True" in run.verdict["fix"]
+    assert_generates_alone(launch(GENERATE))
 
 
 def test_a_reward_function_that_blocks_on_one_rank(launch):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.frameworks import GENERATE, KILL, OFFLINE, assert_healthy, named, position
+from tests.support.frameworks import GENERATE, KILL, OFFLINE, assert_generates_alone, assert_healthy, named, position
 from tests.support.harness import SCENARIOS
 from tests.system.nccl.stacks import STACKS
 
@@ -25,12 +25,7 @@ def stack():
 
 
 def test_generate_on_one_rank_under_fsdp(launch):
-    run = launch(GENERATE, *KILL, ranks=2, env=ENVIRONMENT)
-    assert (run.wait(), named(run.verdict)) == (124, ("collective-mismatch", [0], [])), run.stderr
-    culprit = position(run.verdict, 0)
-    assert culprit["source"] == "print(model.generate(prompt, **options))"
-    assert culprit["phase"].startswith("Transformers: generation")
-    assert "synced_gpus=True" in run.verdict["fix"]
+    assert_generates_alone(launch(GENERATE, *KILL, ranks=2, env=ENVIRONMENT))
 
 
 def test_a_torchtitan_rank_whose_data_runs_out(launch):

@@ -16,7 +16,7 @@ from .idle_gpu import Line
 from .places import Places
 from .slices import SliceReader
 from .throttling import Throttling
-from .windows import Span, Window, latest
+from .windows import Fields, Span, Window, latest
 from .workers import Workers
 
 READ_EVERY = 1.0
@@ -33,7 +33,7 @@ class _Rank:
         self.process = process
         self.reader = SliceReader(f"{process.stem}{layout.TIMING}", places)
         self.workers = Workers(process, places, sampler)
-        self.windows: list[list[Any]] = []
+        self.windows: list[Fields] = []
         self.latest: Window | None = None
         self.has_gpu = self.is_finished = False
         self.role: tuple[int, list[int]] = (0, [])
@@ -71,7 +71,7 @@ class _Rank:
                 self.latest = self.latest if level else window
         if self.latest is not None:
             self.fastest = min(self.fastest, (round(self.latest.step, 6), round(self.latest.busy, 6)))
-            steps = self.windows[0][1]
+            steps = self.windows[0].last
             if steps > self._role_at * 1.25:
                 self.role, self._role_at = roles.describe(self.process, steps), steps
 
@@ -126,9 +126,7 @@ class NodeTiming:
     def _fields(self, rank: _Rank, lines: dict[Line, int]) -> list[Any]:
         join = rank.process.join or {}
         world = f"{join['size']}/{join['address'].rpartition(':')[2]}"
-        windows = [
-            [*window[:9], [_numbered(spot, lines) for spot in window[9]], *window[10:]] for window in rank.windows
-        ]
+        windows = [window._replace(spots=[_numbered(spot, lines) for spot in window.spots]) for window in rank.windows]
         throttled = self._throttling.of(rank.process.gpus)
         return [join["rank"], world, *rank.role, rank.has_gpu, rank.fastest, throttled, windows]
 

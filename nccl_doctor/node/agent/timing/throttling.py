@@ -36,17 +36,15 @@ class Throttling:
         return causes[-1] if len(causes) == 2 and all(causes) else ""
 
     def _throttled(self) -> list[dict[str, str]]:
-        source = self._source
-        readings = [reading.value.get("gpus", ()) for reading in (source.first, *source.recent) if reading is not None][
-            -2:
-        ]
+        """For each of the last two readings, what throttles each GPU, by its UUID and by its bus id."""
+        readings = [reading for reading in (self._source.first, *self._source.recent) if reading is not None]
         return [
             {
                 name: gpu["throttled"]
-                for gpu in gpus
+                for gpu in reading.value.get("gpus", ())
                 if gpu.get("throttled")
                 for name in (gpu["uuid"], gpu["bus"])
                 if name
             }
-            for gpus in readings
+            for reading in readings[-2:]
         ]

@@ -24,6 +24,23 @@ class Span(NamedTuple):
     slices: int = BLOCKS
 
 
+class Fields(NamedTuple):
+    """Those of a `rundir.timing.Window`, in its order. A spot has its line itself, and not yet an index."""
+
+    first: int
+    last: int
+    step: float
+    median_step: float
+    steps: list[float]
+    busy: list[float]
+    error: float
+    synced: float
+    activities: dict[str, float]
+    spots: list[list[Any]]
+    pauses: list[Any] | None
+    status: tuple[int, int]
+
+
 def latest(slices: Reversible[Slice], span: Span) -> list[Slice]:
     """The fewest of the latest slices that fill the span, oldest first. Empty if there are too few."""
     found: list[Slice] = []
@@ -64,7 +81,7 @@ class Window:
             shares.update({spot: weight * scale for spot, weight in own.items()})
         return shares
 
-    def fields(self, in_workers: Line | None) -> list[Any]:
+    def fields(self, in_workers: Line | None) -> Fields:
         """`in_workers` is the line at which the DataLoader's workers have been seen."""
         thirds = _split(self._slices, 3)
         durations = sorted(duration for one in self._slices for duration in one.durations)
@@ -72,24 +89,24 @@ class Window:
         for (_, place), share in self._shares.items():
             activities[place.activity] += share
         readings = sum(one.readings for one in self._slices)
-        return [
-            self._slices[0].first,
-            self._slices[-1].first + self._slices[-1].steps,
-            round(self.step, 6),
-            round(durations[len(durations) // 2], 6),
-            [round(seconds / steps, 6) for seconds, steps, _ in thirds],
-            [round(busy / seconds, 3) for seconds, _, busy in thirds],
-            round(self._error(), 3),
-            round(self.synced, 3),
-            {
+        return Fields(
+            first=self._slices[0].first,
+            last=self._slices[-1].first + self._slices[-1].steps,
+            step=round(self.step, 6),
+            median_step=round(durations[len(durations) // 2], 6),
+            steps=[round(seconds / steps, 6) for seconds, steps, _ in thirds],
+            busy=[round(busy / seconds, 3) for seconds, _, busy in thirds],
+            error=round(self._error(), 3),
+            synced=round(self.synced, 3),
+            activities={
                 name: round(share, 3)
                 for name, share in zip(layout.ACTIVITIES, activities)
                 if name != "call" and share > 0.004
             },
-            self._spots(in_workers),
-            self._pauses(),
-            [readings, sum(one.inside for one in self._slices)],
-        ]
+            spots=self._spots(in_workers),
+            pauses=self._pauses(),
+            status=(readings, sum(one.inside for one in self._slices)),
+        )
 
     def _error(self) -> float:
         """The standard error of the share in which the rank is busy, from how much that varies within the window."""
