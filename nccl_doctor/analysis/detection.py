@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from ..model import Cause, Certainty, Citation, Confidence, Frame, Kind, Role, Site
 from . import words
+from .queries.machines import Part
 from .waitgraph.graph import PendingOp
 from .wording import Wording
 
@@ -58,6 +59,8 @@ class Detection:
     cause: Cause = "unknown"
     hosts: Collection[str] = ()
     """Hosts that are implicated without a rank."""
+    devices: Sequence[Part] = ()
+    """The GPUs and ports that the fact describes. The verdict's warnings and notes describe the others."""
     evidence: Sequence[Citation] = ()
     sites: Sequence[Site] = ()
     """Lines of interest, besides the line that each culprit and suspect is at now."""

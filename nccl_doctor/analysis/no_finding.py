@@ -20,9 +20,9 @@ def verdict(graph: WaitGraph) -> Verdict:
     say = wording_for(graph)
     found = _of_run(say) if graph.job.tracks_processes else _of_other_evidence(say)
     found = replace(found, leads=leads(say, (), with_last_lines=found.kind != "healthy", with_harmless=True))
-    found = replace(found, warnings=[*found.warnings, *machines.warnings(graph.job, "")])
+    found = replace(found, warnings=[*found.warnings, *machines.warnings(graph.job)])
     if found.kind != "healthy" or not graph.job.tracks_processes:
-        found = replace(found, notes=[*found.notes, *machines.notes(graph.job, "")])
+        found = replace(found, notes=[*found.notes, *machines.notes(graph.job)])
     return without_ranks(found, graph.job) if graph.job.provisional else found
 
 

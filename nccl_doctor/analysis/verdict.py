@@ -31,6 +31,7 @@ def verdict_of(graph: WaitGraph, found: Sequence[Detection], slow: Sequence[Dete
     suspects = ({rank for one in found for rank in one.suspects} | also_missing) - culprits
     main = findings[0]
     told = " ".join(f"{finding.summary} {finding.why}" for finding in findings)
+    devices = [part for detection in found for part in detection.devices]
     sites = _sites(graph, found, [*sorted(culprits), *sorted(suspects)])
     verdict = Verdict(
         kind=main.kind,
@@ -46,8 +47,8 @@ def verdict_of(graph: WaitGraph, found: Sequence[Detection], slow: Sequence[Dete
         fix=main.fix,
         positions=positions(say, culprits, suspects),
         findings=findings,
-        notes=[*_notes(say, found, also_missing), *machines.notes(graph.job, told)],
-        warnings=machines.warnings(graph.job, told),
+        notes=[*_notes(say, found, also_missing), *machines.notes(graph.job, devices, told)],
+        warnings=machines.warnings(graph.job, devices),
         leads=_leads(say, found, has_line=bool(culprits and sites)),
     )
     return without_ranks(verdict, graph.job) if graph.job.provisional else verdict

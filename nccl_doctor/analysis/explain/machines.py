@@ -74,42 +74,42 @@ def checked(machine: Machine) -> str:
     return joined(text for name, text in _CHECKED.items() if name in machine.checked)
 
 
-def warnings(job: Job, told: str) -> list[str]:
-    """The faults that no finding rests on. `told` is the findings' text."""
-    faulty = [part for part in _parts(job, job.machines) if part.device.is_faulty and _may_be_used(job, part)]
-    if any(_is_in(device(part), told) for part in faulty):
-        return []  # The finding lists them.
-    return _few(fault(part) for part in faulty)
+def warnings(job: Job, in_findings: Collection[Part] = ()) -> list[str]:
+    """The faults that no finding rests on."""
+    others = _other_parts(job, in_findings)
+    return _few(fault(part) for part in others if part.device.is_faulty and _may_be_used(job, part))
 
 
-def notes(job: Job, told: str) -> list[str]:
-    """What was checked, what could not be, and what is odd but no fault of the job's devices."""
-    odd = [part for part in _parts(job, job.machines) if not (part.device.is_faulty and _may_be_used(job, part))]
+def notes(job: Job, in_findings: Collection[Part] = (), told: str = "") -> list[str]:
+    """What was checked, what could not be, and what is odd but no fault of the job's devices.
+
+    `told` is the findings' text, which may already say what is wrong with a node as a whole.
+    """
+    odd = [part for part in _other_parts(job, in_findings) if not (part.device.is_faulty and _may_be_used(job, part))]
     remarks = [
         fault(part) + ("" if _may_be_used(job, part) else _use(part))
         for part in odd
-        if not _is_in(device(part), told) and (part.device.is_used is not False or part.device in part.machine.gpus)
+        if part.device.is_used is not False or part.device in part.machine.gpus
     ]
     by_clause: dict[str, list[Machine]] = {}
     sound: dict[str, list[Machine]] = {}
+    implicated = {part.machine for part in in_findings}
     for machine in job.machines:
         for clause in (*troubles(machine), *machine.notes):
             by_clause.setdefault(clause, []).append(machine)
-        parts = _parts(job, [machine])
-        if checked(machine) and not any(part.device.is_faulty or _is_in(device(part), told) for part in parts):
+        is_faulty = any(of.is_faulty for of in (*machine.gpus, *machine.ports))
+        if checked(machine) and not is_faulty and machine not in implicated:
             sound.setdefault(checked(machine), []).append(machine)
-    clauses = (f"on {_nodes(where)}, {clause}" for clause, where in by_clause.items() if not _is_in(clause, told))
+    clauses = (f"on {_nodes(where)}, {clause}" for clause, where in by_clause.items() if clause not in told)
     fine = (f"no hardware fault shows in the {what} of {_nodes(where)}" for what, where in sound.items())
     return [*_few(remarks), *_few(clauses), *_few(fine)]
 
 
-def _is_in(clause: str, text: str) -> bool:
-    return clause[1:] in text  # It may begin a sentence there.
-
-
-def _parts(job: Job, machines: Iterable[Machine]) -> list[Part]:
-    devices = ((machine, of) for machine in machines for of in (*machine.gpus, *machine.ports))
-    return [Part(machine, of, job.worlds) for machine, of in devices if of.symptoms]
+def _other_parts(job: Job, in_findings: Collection[Part]) -> list[Part]:
+    """The devices with any symptom that no finding describes."""
+    described = {(part.machine, part.device) for part in in_findings}
+    devices = ((machine, of) for machine in job.machines for of in (*machine.gpus, *machine.ports) if of.symptoms)
+    return [Part(machine, of, job.worlds) for machine, of in devices if (machine, of) not in described]
 
 
 def _may_be_used(job: Job, part: Part) -> bool:

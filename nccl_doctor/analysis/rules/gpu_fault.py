@@ -39,6 +39,7 @@ def gpu_fault(ctx: Context) -> list[Detection]:
             culprits={rank for part in faulty for rank in part.device.ranks},
             cause="machine",
             hosts=machines.hosts(part.machine for part in faulty if not part.device.ranks),
+            devices=faulty,
             evidence=machines.citations(nodes),
             leads=True,
         )

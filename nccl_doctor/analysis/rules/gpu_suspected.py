@@ -38,6 +38,7 @@ def gpu_suspected(ctx: Context) -> list[Detection]:
             "unknown",
             suspects={rank for part in odd for rank in part.device.ranks},
             hosts=machines.hosts(part.machine for part in odd if not part.device.ranks),
+            devices=odd,
             evidence=machines.citations(part.machine for part in odd),
         )
     ]

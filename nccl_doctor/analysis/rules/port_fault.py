@@ -29,9 +29,17 @@ def port_fault(ctx: Context) -> list[Detection]:
     if not faulty:
         return []
     nodes = [part.machine for part in faulty]
-    hosts, evidence = machines.hosts(nodes), machines.citations(nodes)
     return [
-        Detection(FaultyPorts(faulty), "network", "likely", cause="machine", hosts=hosts, evidence=evidence, leads=True)
+        Detection(
+            FaultyPorts(faulty),
+            "network",
+            "likely",
+            cause="machine",
+            hosts=machines.hosts(nodes),
+            devices=faulty,
+            evidence=machines.citations(nodes),
+            leads=True,
+        )
     ]
 
 

@@ -34,7 +34,7 @@ def rdma_timeouts(ctx: Context) -> list[Detection]:
         for part in machines.ports(ctx.job)
         if any(symptom.within is not None and symptom.within <= quiet + SLACK for symptom in part.device.symptoms)
     ]
-    return [Detection(Unacknowledged(rising), "network", "likely", leads=True)] if rising else []
+    return [Detection(Unacknowledged(rising), "network", "likely", devices=rising, leads=True)] if rising else []
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from tests.support.jobs import (
     job,
     node,
     on_two_nodes,
+    port,
     rank,
     verdict,
     waiting,
@@ -92,3 +93,18 @@ def test_a_job_that_finished_gets_a_warning():
     ranks = (exited(rank(n, [call()], SLEEP, completed=1)) for n in range(2))
     found = verdict(job(*ranks, outcome=Outcome("exited", 0), machines=[BROKEN]))
     assert (found.kind, found.hosts, len(found.warnings)) == ("healthy", [], 1)
+
+
+def test_a_failed_gpu_does_not_hide_a_failed_port_that_no_finding_rests_on():
+    broken = node(gpus=(gpu(1, ECC),), ports=(port(Symptom("down", True)),))
+    found = verdict(job(*waiting(0, 1), machines=[broken]))
+    assert found.summary.startswith("Hardware: GPU 1 of node")
+    assert found.warnings == ["Port mlx5_0:1 of node has gone down."]
+
+
+def test_a_device_in_the_finding_does_not_hide_one_whose_name_begins_alike():
+    hot = gpu(5, Symptom("throttled", False, text="heat"), is_used=None)
+    nodes = node("gpu-10", gpus=(gpu(5, ECC, is_used=None),)), node("gpu-1", gpus=(hot,))
+    found = verdict(on_two_nodes(*nodes))
+    assert found.hosts == ["gpu-10"]
+    assert found.notes[0] == "GPU 5 of gpu-1 is throttled by heat."
