@@ -50,9 +50,9 @@ class Timeouts:
         if failed_at is not None and op.called_at is not None:
             return failed_at - op.called_at
         # In a process with very many threads, some have no time of their own. Such a thread has waited at least
-        # since any thread last moved.
+        # since any thread last moved. A process with no times at all has only just made its first call.
         known = self._graph.processes[rank].quiet
-        return self.quiet(rank, {op.call.thread} if op.call.thread in known else set(known))
+        return known.get(op.call.thread, min(known.values(), default=0.0))
 
     def _failed_at(self, rank: int, op: Op) -> float | None:
         if op.state is State.FAILED:

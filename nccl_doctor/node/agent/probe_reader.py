@@ -157,6 +157,10 @@ class Probed:
             previous, data = data, self._read_ring(layout.RING_AT, layout.TRANSITIONS_AT - layout.RING_AT)
             if data == previous:
                 break
+        # A call made since the last tick must not seem to have been pending for as long as its thread was quiet before.
+        self.quiet.update(
+            (thread, 0.0) for thread, mark in self._read_header().items() if self._own.get(thread) != mark
+        )
         self._read_journal()
         joins = Joins(self._read_ring(layout.JOINS_AT, layout.SPLITS_AT - layout.JOINS_AT))
         signatures = self.values["signature"]

@@ -18,6 +18,10 @@ def test_a_short_wait():
     assert is_silent(missing_rank, job(*waiting(0, 1, waited=5.0), asleep(2)))
 
 
+def test_a_wait_too_young_to_have_been_timed():
+    assert verdict(job(*waiting(0, 1, quiet={}), asleep(2))).kind == "healthy"
+
+
 def test_one_rank_that_makes_a_call_of_its_own_is_a_suspect_too():
     caller = rank(0, [call()] * 4 + [call("all_gather", line=15)], completed=4)
     assert gist(job(caller, asleep(1), asleep(2))) == Gist("missing-rank", "missing-rank", "unknown", [], [0, 1, 2])
