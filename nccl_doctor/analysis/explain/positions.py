@@ -9,6 +9,7 @@ from .. import phases, words
 from ..detection import sites
 from ..waitgraph import exceptions
 from ..waitgraph.backends import runs_ahead
+from ..waitgraph.blocking import Blocker
 from ..waitgraph.graph import WaitGraph
 from ..waitgraph.rank_status import RankState, exit_status
 from ..waitgraph.stacks import ThreadView, distributed_call, gil_holder, is_in_backward, place
@@ -68,7 +69,7 @@ def _frames_now(graph: WaitGraph, rank: int) -> Frames:
     at_call = blocker.op.call.frames if blocker else ()
     is_finished = status.state is RankState.FINISHED
     # A host that has run ahead of its GPU is at a line that has nothing to do with the stall.
-    has_run_ahead = blocker is not None and blocker.certain and runs_ahead(blocker.op.call) and not view.is_on_host
+    has_run_ahead = blocker is not None and _holds_up_gpu(graph, rank, blocker) and not view.is_on_host
     leave = next((event for event in reversed(process.events) if event.kind == "leave"), None)
     candidates = [
         status.error.frames if status.error is not None else (),
@@ -80,6 +81,11 @@ def _frames_now(graph: WaitGraph, rank: int) -> Frames:
         process.ops[-1].call.frames if process.ops else (),
     ]
     return next((frames for frames in candidates if place(frames)), ())
+
+
+def _holds_up_gpu(graph: WaitGraph, rank: int, blocker: Blocker) -> bool:
+    """A mismatched call does, even if it is too new for the samples to show that anything waits for it."""
+    return runs_ahead(blocker.op.call) and (blocker.certain or graph.pending_op(rank, blocker.op).mismatched)
 
 
 def _late_side_thread(graph: WaitGraph, rank: int) -> Frames:

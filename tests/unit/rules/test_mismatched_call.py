@@ -1,5 +1,8 @@
+from msgspec.structs import replace
+
 from nccl_doctor.analysis.rules.mismatched_call import mismatched_call
-from tests.support.jobs import Gist, call, gist, is_silent, job, rank, verdict
+from nccl_doctor.model import Wait
+from tests.support.jobs import Gist, call, gist, is_silent, job, rank, verdict, waiting
 
 
 def fifth_calls(*last):
@@ -10,6 +13,14 @@ def test_the_minority_is_at_fault():
     stuck = fifth_calls(call(), call(), call("all_gather"))
     assert gist(stuck) == Gist("mismatched-call", "collective-mismatch", "proven", [2])
     assert "called all_gather where the others called all_reduce" in verdict(stuck).summary
+
+
+def test_the_culprits_line_is_that_of_its_call_even_if_only_one_sample_has_followed_it():
+    odd = rank(2, [call()] * 4 + [call("all_gather", line=15)], completed=4)
+    unawaited = replace(odd.ops[-1], wait=Wait.UNSEEN, waited_at=None, waited_on=None)
+    odd = replace(odd, ops=[*odd.ops[:-1], unawaited], samples=odd.samples[-1:])
+    found = verdict(job(*waiting(0, 1), odd))
+    assert (found.culprits, found.sites[0].role, found.sites[0].line) == ([2], "now", 15)
 
 
 def test_different_sizes_from_one_line_are_a_wrong_shape():
