@@ -4,9 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import NamedTuple, Protocol
 
-from ..model import Cause, Certainty, Citation, Confidence, Frame, Kind, Role, Site
+from ..model import Cause, Certainty, Citation, Confidence, Device, Frame, Kind, Machine, Role, Site, World
 from . import words
-from .queries.machines import Part
 from .waitgraph.graph import PendingOp
 from .wording import Wording
 
@@ -36,6 +35,15 @@ class Caveat(Protocol):
     """An assumption or a limit of a finding, which becomes one of the verdict's notes."""
 
     def note(self) -> str: ...
+
+
+class Part(NamedTuple):
+    """A GPU or a port, with the node that it is in."""
+
+    machine: Machine
+    device: Device
+    worlds: tuple[World, ...] = ()
+    """Those of the job, for naming the device's ranks."""
 
 
 class Stall(NamedTuple):

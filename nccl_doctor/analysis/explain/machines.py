@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable
 
 from ...model import Device, Job, Machine, Symptom, joined, name_hosts, name_ranks
 from .. import words
-from ..queries.machines import Part, may_use_gpus
+from ..detection import Part
+from ..queries.machines import may_use_gpus
 
 MAX_SENTENCES = 4
 _CHECKED = {"gpus": "GPUs", "ports": "RDMA ports", "kernel": "kernel log"}

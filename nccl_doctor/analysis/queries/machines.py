@@ -1,18 +1,11 @@
 """Selects the faulty devices that a job uses, or may use."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
-from ...model import Citation, Device, Job, Machine, World
+from ...model import Citation, Job, Machine
 from ...model.backends import ON_THE_HOST
+from ..detection import Part
 from .layout import spans_nodes
-
-
-class Part(NamedTuple):
-    machine: Machine
-    device: Device
-    worlds: tuple[World, ...] = ()
-    """Those of the job, for naming the device's ranks."""
 
 
 def may_use_gpus(job: Job) -> bool:

@@ -1,10 +1,9 @@
 from dataclasses import dataclass
 
 from .. import words
-from ..detection import Detection, Text
+from ..detection import Detection, Part, Text
 from ..explain.machines import fault
 from ..queries import machines
-from ..queries.machines import Part
 from ..wording import Wording
 from .base import Context, rule
 
