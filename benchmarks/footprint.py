@@ -77,7 +77,7 @@ def measure(run: Path, launcher: psutil.Process, order: Callable[[str], list[str
         print(f"healthy, {name}: {share:.2%} of a core, {sizes()[name] / 2**20:.0f} MiB", flush=True)
     stall(3)
     order("call 50000")
-    for _ in range(2):  # The heaps settle during the first, as the other ranks are sampled again and again.
+    for _ in range(2):
         first = sizes()
         order("call 1000000")
         compare("after a million more calls", first)

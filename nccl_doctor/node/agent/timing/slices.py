@@ -12,6 +12,7 @@ from .places import Place, Places
 WARM_UP = 5  # The first steps allocate memory, create communicators and tune kernels.
 MIN_SECONDS = 0.25
 MAX_SLICES = 256
+MAX_SAMPLES = 256  # If an unfinished step has more, those at the same place are merged.
 # A step has a pause if the rank's own work takes this many seconds, and this share of the step, longer than usual.
 MIN_PAUSE, MIN_PAUSE_SHARE = 0.02, 0.2
 
@@ -52,7 +53,7 @@ class SliceReader:
         self._header = (0, 0, 0, 0)
         self._status = (0, 0)
         self._last: Row | None = None
-        self._samples: deque[Row] = deque(maxlen=8192)
+        self._samples: deque[Row] = deque()
         self._open: Slice | None = None
         self._own: deque[float] = deque(maxlen=32)
         self._waiting = [0.0] * len(layout.SEGMENTS)  # The share of each segment's latest samples that were waits.
@@ -70,6 +71,8 @@ class SliceReader:
         self._samples.extend(_new(data, layout.SAMPLE, layout.SAMPLES_AT, layout.SAMPLE_SLOTS, *samples))
         for row in _new(data, layout.ROW, layout.ROWS_AT, layout.ROW_SLOTS, *rows):
             self._add(row, has_gpu)
+        if len(self._samples) > MAX_SAMPLES:
+            self._samples = deque(_merged(self._samples))
 
     def _add(self, row: Row, has_gpu: bool) -> None:
         last, self._last = self._last, row
@@ -127,6 +130,18 @@ class SliceReader:
         self.slices.append(one)
         self.count += 1
         self._open = None
+
+
+def _merged(samples: Iterable[Row]) -> list[Row]:
+    """One sample for each segment and place, which stands for all of them and counts towards the next row."""
+    totals: dict[tuple[int, int], tuple[int, int]] = {}
+    for _, nanoseconds, segment, since, number in samples:
+        weight, weighted = totals.get((segment, number), (0, 0))
+        totals[segment, number] = weight + nanoseconds, weighted + nanoseconds * since
+    return [
+        (0, weight, segment, weighted // max(weight, 1), number)
+        for (segment, number), (weight, weighted) in totals.items()
+    ]
 
 
 def _new(data: bytes, entry: Struct, start: int, slots: int, before: int, now: int) -> Iterable[Row]:
