@@ -6,6 +6,7 @@ import signal
 from ... import frameworks
 from ...model import Op, State, Wait
 from ..blame.conflicts import Side, earlier_mismatch
+from ..waitgraph import exceptions
 from ..waitgraph.graph import PendingOp, WaitGraph
 from ..waitgraph.rank_status import RankState, exit_status
 from ..waitgraph.stacks import place
@@ -48,13 +49,32 @@ def needing(graph: WaitGraph, ranks: set[int]) -> list[PendingOp]:
     ]
 
 
+def possible_first_deaths(graph: WaitGraph) -> set[int]:
+    """The dead ranks that are not known to have died in the aftermath of another's failure.
+
+    A peer that saw a rank's sockets close can be found dead before that rank, which then seems to have been ended by
+    the launcher. So if nothing else explains a closed connection, every rank that may have aborted counts.
+    """
+    dead = {rank for rank in graph.statuses if graph.state(rank) in (RankState.CRASHED, RankState.ABORTED)}
+    if dead or graph.ranks_in(RankState.FINISHED) or graph.has_timeout:
+        return dead
+    if not any(exceptions.is_closed_connection(status.error) for status in graph.statuses.values()):
+        return dead
+    return {rank for rank in graph.ranks_in(RankState.TERMINATED) if _may_have_aborted(graph, rank)}
+
+
+def _may_have_aborted(graph: WaitGraph, rank: int) -> bool:
+    """A parent that is quick to reap a rank leaves its exit status unknown."""
+    status = graph.statuses[rank]
+    left_no_reason = graph.job.tracks_processes and status.error is None and status.exit is None
+    return left_no_reason and exit_status(graph.processes[rank]) in (None, -signal.SIGABRT)
+
+
 def died_of_mismatch(graph: WaitGraph, rank: int) -> bool:
     """Whether a rank's library raised, or its backend aborted, on data that came from a different operation."""
     status = graph.statuses[rank]
-    if status.error is None:  # A parent that is quick to reap it leaves its status unknown.
-        exit_code = exit_status(graph.processes[rank])
-        is_sudden = graph.job.tracks_processes and status.exit is None and exit_code in (None, -signal.SIGABRT)
-        return is_sudden and last_mismatch(graph, rank) is not None
+    if status.error is None:
+        return _may_have_aborted(graph, rank) and last_mismatch(graph, rank) is not None
     top = status.error.frames[:1]
     inside = any("/torch/distributed/" in frame.file for frame in top)
     inside |= place(top) is None and any(phase.advice for _, phase in frameworks.phases(status.error.frames))

@@ -4,7 +4,7 @@ from ...model import Op
 from .. import words
 from ..detection import Detection, Text, sites
 from ..explain import splits as explain
-from ..queries.crashes import crashed_on_their_own
+from ..queries.crashes import crashed_on_their_own, possible_first_deaths
 from ..queries.splits import WrongSplits, first_wrong_splits
 from ..waitgraph.graph import WaitGraph
 from ..waitgraph.matching import OpId
@@ -53,9 +53,7 @@ def _detection(ctx: Context, found: WrongSplits) -> Detection | None:
     stuck = [
         pending for pending in graph.pending_ops.values() if pending.op_id == found.op_id and not pending.not_blocked
     ] or [pending for pending in graph.in_flight() if pending.op_id.channel == found.op_id.channel]
-    has_failed = any(
-        graph.state(rank) is RankState.ABORTED or graph.state(rank) is RankState.CRASHED for rank in found.ops
-    )
+    has_failed = not possible_first_deaths(graph).isdisjoint(found.ops)
     has_failed = has_failed or bool(stuck and any(graph.state(rank) is RankState.PEER_ERROR for rank in found.ops))
     if not (stuck or has_failed):
         return None
