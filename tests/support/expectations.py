@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from tests.support.harness import SCENARIOS, analyze
+from tests.support.harness import SCENARIOS, analyze, messages
 
 # These depend on how torchrun starts ranks or ends them. On gloo the others are forked, which is much faster.
 NEED_TORCHRUN = {"crash", "killed_rank", "never_joins", "uneven_batches", "different_shape", "stopped_rank"}
@@ -88,4 +88,4 @@ def check_fixed_version(script, launch):
     run = launch(script, "--kill-after", "0", arguments=expected(script)["fixed"].split())
     assert run.wait() == 0, run.stderr
     assert (run.verdict["kind"], run.verdict["warnings"]) == ("healthy", [])
-    assert "nccl-doctor" not in run.stderr
+    assert messages(run.stderr) == []
