@@ -65,9 +65,8 @@ def possible_first_deaths(graph: WaitGraph) -> set[int]:
 
 def _may_have_aborted(graph: WaitGraph, rank: int) -> bool:
     """A parent that is quick to reap a rank leaves its exit status unknown."""
-    status = graph.statuses[rank]
-    left_no_reason = graph.job.tracks_processes and status.error is None and status.exit is None
-    return left_no_reason and exit_status(graph.processes[rank]) in (None, -signal.SIGABRT)
+    is_sudden = graph.job.tracks_processes and graph.statuses[rank].left_no_reason
+    return is_sudden and exit_status(graph.processes[rank]) in (None, -signal.SIGABRT)
 
 
 def died_of_mismatch(graph: WaitGraph, rank: int) -> bool:
@@ -120,7 +119,7 @@ def _was_killed(graph: WaitGraph, rank: int) -> bool:
     process, status = graph.processes[rank], graph.statuses[rank]
     if process.ending is not None and process.ending.imposed:  # The driver has coped with any exception of a method.
         return True
-    if process.ending is None or status.error is not None or status.exit is not None:
+    if process.ending is None or not status.left_no_reason:
         return False
     return exit_status(process) in (-signal.SIGKILL, -signal.SIGTERM, None)
 

@@ -38,8 +38,9 @@ def all_to_all_splits(ctx: Context) -> list[Detection]:
     """
     if crashed_on_their_own(ctx.graph, ctx.timeouts):
         return []
+    dead = possible_first_deaths(ctx.graph)
     wrong = (found for found in first_wrong_splits(ctx.graph) if _is_one_call(found))
-    return [detection for found in wrong if (detection := _detection(ctx, found))][:1]
+    return [detection for found in wrong if (detection := _detection(ctx, found, dead))][:1]
 
 
 def _is_one_call(found: WrongSplits) -> bool:
@@ -48,12 +49,12 @@ def _is_one_call(found: WrongSplits) -> bool:
     return len({op.step for op in ops}) == 1 and len({(op.call.name, op.call.path) for op in ops}) == 1
 
 
-def _detection(ctx: Context, found: WrongSplits) -> Detection | None:
+def _detection(ctx: Context, found: WrongSplits, dead: set[int]) -> Detection | None:
     graph = ctx.graph
     stuck = [
         pending for pending in graph.pending_ops.values() if pending.op_id == found.op_id and not pending.not_blocked
     ] or [pending for pending in graph.in_flight() if pending.op_id.channel == found.op_id.channel]
-    has_failed = not possible_first_deaths(graph).isdisjoint(found.ops)
+    has_failed = not dead.isdisjoint(found.ops)
     has_failed = has_failed or bool(stuck and any(graph.state(rank) is RankState.PEER_ERROR for rank in found.ops))
     if not (stuck or has_failed):
         return None

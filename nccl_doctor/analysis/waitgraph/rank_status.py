@@ -61,6 +61,11 @@ class RankStatus(NamedTuple):
     time: float | None = None
     """When the rank failed or finished."""
 
+    @property
+    def left_no_reason(self) -> bool:
+        """Whether the record has neither an exception nor an exit call, as after a signal."""
+        return self.error is None and self.exit is None
+
 
 class _Death(NamedTuple):
     time: float
@@ -297,9 +302,9 @@ def _move_sigterms_last(deaths: list[_Death], processes: dict[int, Process], fou
 
     def may_be_sigterm(rank: int) -> bool:
         status = found[rank]
-        left_no_reason = status.state is RankState.CRASHED and status.exit is None and status.error is None
+        is_unexplained = status.state is RankState.CRASHED and status.left_no_reason
         exit_code = exit_status(processes[rank])
-        return exit_code == -signal.SIGTERM or (left_no_reason and exit_code is None)
+        return exit_code == -signal.SIGTERM or (is_unexplained and exit_code is None)
 
     dead = [found[death.rank] for death in deaths]
     error_times = [status.time for status in dead if status.state is RankState.PEER_ERROR and status.time]
