@@ -10,7 +10,7 @@ import pytest
 
 from nccl_doctor.evidence.run.directory import read_run
 from nccl_doctor.node.rundir_paths import RunDir
-from tests.support.harness import forked, messages, tampered, torchrun, write_script
+from tests.support.harness import forked, tampered, torchrun, write_script
 from tests.support.workloads import TRAINS_UNTIL_RESUMED, TRAINS_WITH_DDP
 
 
@@ -34,7 +34,7 @@ def finishes(doctor, tmp_path):
     def run(body, ranks=2):
         job = doctor(forked(ranks, write_script(tmp_path, body)), "--kill-after", "0")
         assert (job.wait(), job.verdict["kind"], job.verdict["warnings"]) == (0, "healthy", []), job.stderr
-        assert messages(job.stderr) == []
+        assert "nccl-doctor" not in job.stderr
         return job
 
     return run

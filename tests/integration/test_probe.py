@@ -8,7 +8,7 @@ import pytest
 
 from nccl_doctor.evidence.run.directory import read_run
 from nccl_doctor.node.rundir_paths import RunDir
-from tests.support.harness import forked, messages, write_script
+from tests.support.harness import forked, write_script
 from tests.support.workloads import EVERY_CALL
 
 
@@ -17,7 +17,7 @@ def record(doctor, tmp_path):
     def run(body, ranks=2):
         job = doctor(forked(ranks, write_script(tmp_path, body)))
         assert (job.wait(), job.verdict["kind"]) == (0, "healthy"), job.stderr
-        assert messages(job.stderr) == []
+        assert "nccl-doctor" not in job.stderr
         assert "deprecated" not in job.stderr
         (recorded,) = read_run(RunDir(job.dir))
         return {process.rank: process for process in recorded.processes}

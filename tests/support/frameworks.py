@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from tests.support.harness import ROOT, SCENARIOS, messages, unexpected
+from tests.support.harness import ROOT, SCENARIOS
 
 KILL = ["--kill-after", "0"]
 SOON = ["--stall-after", "8"]
@@ -23,10 +23,8 @@ def position(verdict, rank):
 
 
 def assert_healthy(status, verdict, output):
-    assert (status, verdict["kind"], verdict["warnings"], unexpected(verdict["notes"])) == (0, "healthy", [], []), (
-        output
-    )
-    assert messages(output) == []
+    assert (status, verdict["kind"], verdict["warnings"], verdict["notes"]) == (0, "healthy", [], []), output
+    assert "nccl-doctor" not in output
 
 
 JAX_PYTHON = str(Path(sys.prefix) / "jax" / "bin" / "python")

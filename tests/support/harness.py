@@ -52,16 +52,6 @@ def wait_for(condition, what="the condition"):
     return result
 
 
-def unexpected(notes):
-    """Tests that share a few cores do give each other's ranks pauses, so the note about those may always appear."""
-    return [note for note in notes if "move from rank to rank" not in note]
-
-
-def messages(output):
-    """The lines of a job's output that nccl-doctor wrote, and should not have if the job is healthy."""
-    return unexpected(line for line in output.splitlines() if "nccl-doctor" in line)
-
-
 def analyze(*arguments):
     return subprocess.run([*DOCTOR, "analyze", *map(str, arguments)], capture_output=True, text=True, timeout=LIMIT)
 

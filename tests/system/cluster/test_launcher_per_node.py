@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.support.harness import SCENARIOS, analyze, messages, wait_for, write_script
+from tests.support.harness import SCENARIOS, analyze, wait_for, write_script
 from tests.system.cluster.lab import (
     KILL,
     ONE_PER_NODE,
@@ -66,7 +66,7 @@ def test_a_healthy_job_is_healthy_and_a_second_run_keeps_the_first(lab):
     for _ in range(2):
         runs = on_each_node(lab, script, ranks=1)
         assert [run.wait() for run in runs] == [0, 0]
-        assert messages(runs[0].output + runs[1].output) == []
+        assert "nccl-doctor" not in runs[0].output + runs[1].output
     assert [read_verdict(run)["kind"] for run in (only_run(lab), only_run(lab) / "earlier" / "1")] == ["healthy"] * 2
     assert sorted(path.name for path in (only_run(lab) / "nodes").iterdir()) == list(NODES)
     lab.wait_until_idle()

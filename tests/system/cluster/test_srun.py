@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import ROOT, SCENARIOS, analyze, messages, wait_for, write_script
+from tests.support.harness import ROOT, SCENARIOS, analyze, wait_for, write_script
 from tests.system.cluster.lab import KILL, ONE_PER_NODE, SOON, TWO_BY_TWO, gist, read_verdict, sources, torchrun
 
 MISMATCH = SCENARIOS / "different_op.py"
@@ -56,7 +56,7 @@ def test_two_healthy_steps_in_a_row_are_healthy_and_nothing_is_said(lab, cgroups
     step = " ".join([*ONE_PER_NODE, *epilog(lab, cgroups), "python", str(script)])
     run = lab.doctor([], "sh", "-c", f"{step} && {step}")
     assert (run.wait(), lab.verdict["kind"]) == (0, "healthy"), run.output
-    assert messages(run.output) == []
+    assert "nccl-doctor" not in run.output
     assert analyze(lab.run).returncode == 0
     if not cgroups:
         lab.wait_until_idle()

@@ -11,7 +11,7 @@ import pytest
 from nccl_doctor.evidence.run.directory import read_run
 from nccl_doctor.node.rundir_paths import RunDir
 from tests.support.expectations import NEED_TORCHRUN, assert_fault_is_named, expected, flags_for
-from tests.support.harness import SCENARIOS, forked, messages, torchrun, write_script
+from tests.support.harness import SCENARIOS, forked, torchrun, write_script
 from tests.support.slow_jobs import SLOW_JOB, line_of, until_named
 from tests.support.workloads import EVERY_CALL, TRAINS_WITH_DDP
 
@@ -71,7 +71,7 @@ def test_training_gives_the_same_bits_and_output(doctor, bare, python, tmp_path)
     run = doctor(command)
     assert (run.wait(), run.stdout, run.verdict["warnings"]) == (0, said, []), run.stderr
     assert "digest" in said
-    assert messages(run.stderr) == []
+    assert "nccl-doctor" not in run.stderr
 
 
 def test_reducers_on_several_groups_are_followed_or_get_nobody_blamed(doctor, python, tmp_path):
